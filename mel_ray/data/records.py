@@ -1,0 +1,148 @@
+"""Raw records, and the chunks in which they travel to workers."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from mel_ray.data.storage import Location, is_hidden
+from mel_ray.errors import BadRecordError, MelRayError
+
+NIL = "NIL"
+MAX_RECORD_BYTES = 32 << 20
+
+Parsed = TypeVar("Parsed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    encoding: str = "utf-8"
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """Our field's name -> the user's column."""
+
+
+class Record(NamedTuple):
+    """A JSON object, not yet parsed. `number` is its line, or its row in a Parquet file."""
+
+    file: str
+    number: int
+    content: bytes
+    fault: str = ""
+
+    @classmethod
+    def of(cls, file: Location, number: int, fields: Mapping[str, Any]) -> "Record":
+        content = json.dumps(fields, default=_plain, ensure_ascii=False).encode()
+        return cls(str(file), number, content) if len(content) <= MAX_RECORD_BYTES else cls.too_large(file, number)
+
+    @classmethod
+    def too_large(cls, file: Location, number: int) -> "Record":
+        return cls(str(file), number, b"", f"it is over the limit of {MAX_RECORD_BYTES >> 20} MiB; split it")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reject:
+    file: str
+    record: int
+    reason: str
+    content: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}, record {self.record}: {self.reason}"
+
+
+def _plain(value: Any) -> str:
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
+def header_key(name: str) -> str:
+    return "_".join(name.casefold().split())
+
+
+def rename_fields(fields: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
+    """The fields under lower-case keys, and also under our names for the user's columns."""
+    renamed = {header_key(key): value for key, value in fields.items()}
+    return renamed | {ours: renamed.get(header_key(theirs)) for ours, theirs in columns.items()}
+
+
+def _decode(record: Record) -> dict[str, Any]:
+    if record.fault:
+        raise BadRecordError(record.fault)
+    try:
+        # Fractions stay as written, so that the id 1e3 does not become 1000.0.
+        fields = json.loads(record.content.decode(), parse_float=str)
+    except UnicodeDecodeError:
+        raise BadRecordError("it is not UTF-8; save the file as UTF-8, or name its --encoding") from None
+    except (ValueError, RecursionError) as error:
+        raise BadRecordError(f"it is not JSON ({error}); JSON Lines has one whole object a line") from None
+    if not isinstance(fields, dict):
+        raise BadRecordError("it is not a JSON object; JSON Lines has one whole object a line")
+    return fields
+
+
+def parse_records(
+    records: Iterable[Record], parse: Callable[[dict[str, Any]], Parsed], options: ReadOptions
+) -> tuple[list[tuple[Record, Parsed]], list[Reject]]:
+    parsed, rejects = [], []
+    for record in records:
+        try:
+            parsed.append((record, parse(rename_fields(_decode(record), options.columns))))
+        except BadRecordError as error:
+            rejects.append(reject(record, str(error)))
+    return parsed, rejects
+
+
+def reject(record: Record, reason: str) -> Reject:
+    content = record.content.decode(errors="backslashreplace").strip()
+    return Reject(file=record.file, record=record.number, reason=reason, content=content)
+
+
+def write_rejects(file: Location, rejects: Iterable[Reject]) -> None:
+    lines = (json.dumps(asdict(one), ensure_ascii=False) + "\n" for one in rejects)
+    file.write_bytes("".join(lines).encode(errors="backslashreplace"))
+
+
+def first_reject(folder: Location) -> Reject | None:
+    files = [folder / name for name in folder.names() if not is_hidden(name)]
+    return Reject(**json.loads(files[0].read_bytes().partition(b"\n")[0])) if files else None
+
+
+def check_reject_budget(rejected: int, read: int, budget: float, details: str) -> None:
+    if rejected > budget * read:
+        raise MelRayError(
+            f"{rejected:,} of {read:,} records were rejected, which is over the budget of {budget:.0%}. {details} "
+            "Mend the records, or raise --max-rejected."
+        )
+
+
+def chunked(records: Iterable[Record], max_records: int, max_bytes: int) -> Iterator[list[Record]]:
+    """Cuts at places that depend on the records alone, so that a rerun cuts at the same ones."""
+    chunk: list[Record] = []
+    size = 0
+    for record in records:
+        chunk.append(record)
+        size += len(record.content)
+        if len(chunk) >= max_records or size >= max_bytes:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def as_text(value: Any, what: str) -> str:
+    """A scalar as the text that the user wrote; empty if it is missing."""
+    if is_missing(value):
+        return ""
+    if isinstance(value, list | dict):
+        raise BadRecordError(f"{what} must be text, not {'a list' if isinstance(value, list) else 'an object'}")
+    # Data frames turn a column of whole numbers into floats as soon as one is missing.
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise BadRecordError(f"{what} has a lone surrogate at {error.start}, which is not Unicode text") from None
+    return text

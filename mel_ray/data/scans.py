@@ -1,0 +1,43 @@
+"""One pass over input files, a chunk at a time, on any engine."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from mel_ray.data.readers import Kind, read_records
+from mel_ray.data.records import ReadOptions, Record, chunked, header_key, parse_records
+from mel_ray.data.storage import Location
+from mel_ray.errors import MelRayError
+
+Result = TypeVar("Result")
+_CHUNK_LIMITS = {"entities": (2048, 16 << 20), "documents": (2048, 1 << 20)}
+
+
+@dataclass(frozen=True)
+class Source:
+    files: Sequence[Location]
+    kind: Kind
+    options: ReadOptions
+
+    def chunks_of(self, file: Location) -> Iterator[list[Record]]:
+        return chunked(read_records(file, self.kind, self.options), *_CHUNK_LIMITS[self.kind])
+
+    def check_first(self, kept: Sequence[str] = ()) -> None:
+        """Reports a wrong header, encoding or column before anything slow starts."""
+        chunk = next(self.chunks_of(self.files[0]), [])
+        fields = {name for _, names in parse_records(chunk, list, self.options)[0] for name in names}
+        if fields and (missing := [column for column in kept if header_key(column) not in fields]):
+            raise MelRayError(
+                f"--keep {missing[0]}: the first records of {self.files[0]} have no such column, "
+                f"only {', '.join(sorted(fields))}."
+            )
+
+
+class Scan(Protocol):
+    """Applies `work` to every chunk. The results come in any order."""
+
+    def __call__(self, source: Source, work: Callable[[list[Record]], Result]) -> Iterator[Result]: ...
+
+
+def scan_here(source: Source, work: Callable[[list[Record]], Result]) -> Iterator[Result]:
+    return (work(chunk) for file in source.files for chunk in source.chunks_of(file))

@@ -1,0 +1,105 @@
+"""CSV and TSV files as spreadsheets save them. Every cell stays text."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, groupby, islice
+from typing import IO, Any
+
+from mel_ray.data.documents import row_mention
+from mel_ray.data.records import MAX_RECORD_BYTES, ReadOptions, Record, header_key, rename_fields
+from mel_ray.data.storage import Location
+from mel_ray.errors import MelRayError
+
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 50
+_SURPLUS = "\0surplus"
+
+
+def _find_header(file: Location, lines: list[str], choices: Sequence[Sequence[str]]) -> int:
+    for number, line in enumerate(lines):
+        cells = {header_key(cell.strip(" \r\n\"'")) for cell in re.split(f"[{_DELIMITERS}]", line)}
+        if any(all(header_key(column) in cells for column in columns) for columns in choices):
+            return number
+    if any("\0" in line for line in lines):
+        raise UnicodeError("it has zero bytes, as UTF-16 does")
+    wanted = " or ".join(" and ".join(map(repr, columns)) for columns in choices)
+    first = next(line for line in lines if line.strip()).strip()[:200]
+    raise MelRayError(
+        f"{file} has no header with {wanted}; its first line is {first!r}. "
+        "Name your own columns with --column FIELD=YOURS."
+    )
+
+
+def _rows(
+    file: Location, text: IO[str], choices: Sequence[Sequence[str]], options: ReadOptions
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    head = list(islice(text, _TITLE_LINES))
+    if not "".join(head).strip():
+        return
+    skipped = _find_header(file, head, [[options.columns.get(ours, ours) for ours in one] for one in choices])
+    try:
+        delimiter = csv.Sniffer().sniff(head[skipped], _DELIMITERS).delimiter
+    except csv.Error:
+        # A header of one column: the whole line is the cell, commas included.
+        delimiter = "\x1f"
+    csv.field_size_limit(MAX_RECORD_BYTES)
+    reader = csv.reader(
+        chain(head[skipped:], text), delimiter=delimiter, strict=True, skipinitialspace=f"{delimiter} " in head[skipped]
+    )
+    line = skipped + 1
+    try:
+        header = _check_header(file, next(reader), options)
+        line = skipped + reader.line_num + 1
+        for cells in reader:
+            if "".join(cells).strip() and [header_key(cell) for cell in cells] != header:
+                row = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+                if "".join(cells[len(header) :]).strip():
+                    row[_SURPLUS] = (
+                        f"it has {len(cells)} cells under {len(header)} headers; quote cells that hold {delimiter!r}"
+                    )
+                yield line, row
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise MelRayError(
+            f"{file}, line {line}: {error}. A cell that starts with a quote must end with one, "
+            "and quotes inside it are doubled."
+        ) from None
+
+
+def _check_header(file: Location, cells: list[str], options: ReadOptions) -> list[str]:
+    header = [header_key(cell.strip(' "')) for cell in cells]
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise MelRayError(f"{file} has two columns named {repeated[0]!r}. Rename one.")
+    if missing := [name for name in options.columns.values() if header_key(name) not in header]:
+        raise MelRayError(f"{file} has no column {missing[0]!r}; it has {', '.join(map(repr, cells))}.")
+    return header
+
+
+def _record(file: Location, line: int, row: dict[str, Any]) -> Record:
+    fault = row.pop(_SURPLUS, "")
+    record = Record.of(file, line, row)
+    return record._replace(fault=fault) if fault else record
+
+
+def entity_rows(file: Location, text: IO[str], options: ReadOptions) -> Iterator[Record]:
+    for line, row in _rows(file, text, [("id", "name")], options):
+        yield _record(file, line, row)
+
+
+def document_rows(file: Location, text: IO[str], options: ReadOptions) -> Iterator[Record]:
+    """Neighbouring rows with one id and text are one document. Without an id column, the line is the id."""
+
+    def document_of(numbered: tuple[int, dict[str, Any]]) -> Any:
+        fields = rename_fields(numbered[1], options.columns)
+        joinable = fields.get("id") and fields.get("text") and row_mention(fields) and _SURPLUS not in fields
+        return (fields["id"], fields["text"]) if joinable else numbered[0]
+
+    for _, group in groupby(_rows(file, text, [("text",), ("mention",)], options), document_of):
+        (line, row), *others = group
+        if "id" not in options.columns:
+            row.setdefault("id", f"{file.found_as or file.name}:{line}")
+        if others:
+            rows = [row, *(other for _, other in others)]
+            row["mentions"] = [row_mention(rename_fields(one, options.columns)) for one in rows]
+        yield _record(file, line, row)

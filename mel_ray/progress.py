@@ -1,0 +1,27 @@
+"""Progress as log lines, which read the same in a terminal and in a cluster job's log."""
+
+import logging
+import time
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Meter:
+    def __init__(self, what: str, total: int | None = None) -> None:
+        self._what, self._total = what, total
+        self.restart(0)
+
+    def restart(self, done: int) -> None:
+        self._started = self._logged = time.monotonic()
+        self._done = self._before = done
+
+    def add(self, count: int, note: str = "") -> None:
+        self._done += count
+        now = time.monotonic()
+        if now - self._logged >= _SECONDS_BETWEEN_LINES:
+            self._logged = now
+            total = f" of {self._total:,}" if self._total else ""
+            rate = (self._done - self._before) / (now - self._started)
+            log.info(f"{self._done:,}{total} {self._what}, {rate:,.1f} a second{note}")

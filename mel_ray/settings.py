@@ -1,0 +1,186 @@
+"""Every setting of the three jobs. A job file and the flags fill the same fields."""
+
+import codecs
+import difflib
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from mel_ray.errors import MelRayError
+
+DEFAULT_MODEL = "sentence-transformers/LaBSE"
+FAST_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+NO_ENCODER = "none"
+DOCUMENT_FIELDS = ("id", "text", "lang", "mentions", "mention", "start", "end", "type", "entity")
+ENTITY_FIELDS = ("id", "name", "aliases", "names", "description", "types", "related", "popularity", "sitelinks")
+
+Precision = Literal["auto", "int8", "float32", "bfloat16", "float16"]
+Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class Text(Settings):
+    encoding: str = "utf-8"
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            return codecs.lookup(encoding).name
+        except LookupError:
+            raise ValueError("it is no known encoding; try utf-8, utf-16 or cp1252") from None
+
+
+class JobSettings(Text):
+    job: ClassVar[str]
+    input_paths: ClassVar[tuple[str, ...]]
+
+    out: str = Field(min_length=1)
+    overwrite: bool = False
+    model: str = DEFAULT_MODEL
+    workers: Count | None = None
+    cpus_per_worker: float | None = Field(None, gt=0)
+    gpus_per_worker: float | None = Field(None, ge=0)
+    precision: Precision = "auto"
+    columns: dict[str, str] = {}
+    kb_columns: dict[str, str] = {}
+    max_rejected: Share = 0.05
+    shards: int | None = Field(None, ge=1, le=4096)
+    search: Literal["auto", "exact", "compressed"] = "auto"
+    vector_cache: str | None = None
+    address: str | None = None
+
+    @model_validator(mode="after")
+    def _known_fields(self) -> Self:
+        own = ENTITY_FIELDS if self.job == "index" else DOCUMENT_FIELDS
+        for mapping, fields in ((self.columns, own), (self.kb_columns, ENTITY_FIELDS)):
+            if unknown := set(mapping) - set(fields):
+                raise ValueError(f"{min(unknown)!r} is not a field to give a column for; use {', '.join(fields)}")
+        return self
+
+    def for_index(self, entities: list[str], out: str, **changes: Any) -> "IndexSettings":
+        """The index that this job builds on its way."""
+        shared = self.model_dump(include=set(JobSettings.model_fields) - {"kb_columns"})
+        return IndexSettings(**shared | {"entities": entities, "out": out, "columns": self.kb_columns} | changes)
+
+
+class IndexSettings(JobSettings):
+    job = "index"
+    input_paths = ("entities",)
+
+    entities: Texts = Field(min_length=1)
+
+
+class LinkOptions(Settings):
+    """What decides the links, given the documents and the index."""
+
+    nil_rate: float | None = Field(None, gt=0, lt=1)
+    top_k: int = Field(10, ge=1, le=100)
+    dense_k: int = Field(12, ge=1, le=1000)
+    context: Literal["auto", "all", "none"] = "auto"
+    detector: str | None = None
+    precision: Precision = "auto"
+    keep: Texts = []
+
+
+class LinkSettings(JobSettings, LinkOptions):
+    job = "link"
+    input_paths = ("documents", "index", "kb")
+
+    documents: Texts = Field(min_length=1)
+    index: str | None = None
+    kb: Texts = []
+    shard_mode: Literal["auto", "mapped", "actors"] = "auto"
+    part_kib: int = Field(128, ge=1, le=65536)
+
+    @model_validator(mode="after")
+    def _one_knowledge_base(self) -> Self:
+        if bool(self.index) == bool(self.kb):
+            raise ValueError("give either --index INDEX or --kb ENTITIES")
+        if self.index and (stray := self.model_fields_set & {"model", "shards", "search", "kb_columns"}):
+            raise ValueError(f"{min(stray)} goes with --kb; an index keeps the one that it was built with")
+        return self
+
+    def options(self) -> LinkOptions:
+        return LinkOptions(**self.model_dump(include=set(LinkOptions.model_fields)))
+
+
+class Recipe(Settings):
+    """What decides a trained encoder, given the data."""
+
+    steps: Count = 200
+    batch_size: Count = 24
+    accumulate: Count = 1
+    learning_rate: float = Field(5e-5, gt=0)
+    warm_up: Share = 0.1
+    scale: float = Field(20.0, gt=0)
+    markers: bool | None = None
+    pooling: Literal["mean", "cls", "max"] | None = None
+    dropout: float = Field(0.0, ge=0, lt=1)
+    freeze_embeddings: bool = True
+    gradient_checkpointing: bool = False
+    pool_size: Count = 10_000
+    refresh_every: Count = 100
+    name_pair_weight: float = Field(0.5, ge=0)
+    adversary_weight: float = Field(1.0, ge=0)
+    critic_view: Literal["vector", "residual"] = "vector"
+    critic_per_language: bool = False
+    critic_steps: Count = 5
+    critic_learning_rate: float = Field(5e-4, gt=0)
+    penalty_weight: float = Field(10.0, ge=0)
+    target_fraction: float = Field(1.0, gt=0, le=1)
+    dev_mentions: Count = 500
+    seed: int = Field(0, ge=0, lt=2**31)
+
+
+class TrainSettings(JobSettings, Recipe):
+    job = "train"
+    input_paths = ("documents", "kb", "target", "dev")
+
+    documents: Texts = Field(min_length=1)
+    kb: Texts = Field(min_length=1)
+    target: Texts = []
+    dev: Texts = []
+    ranker_only: bool = False
+    ranker_mentions: Count = 30_000
+    name_model_steps: int = Field(0, ge=0)
+    checkpoint_every: Count = 50
+
+    @model_validator(mode="after")
+    def _something_to_train(self) -> Self:
+        if self.model == NO_ENCODER and not self.ranker_only:
+            raise ValueError(f"--model {NO_ENCODER} has no encoder to train; add --ranker-only")
+        return self
+
+    def recipe(self) -> Recipe:
+        return Recipe(**self.model_dump(include=set(Recipe.model_fields)))
+
+
+JOBS: dict[str, type[JobSettings]] = {kind.job: kind for kind in (IndexSettings, LinkSettings, TrainSettings)}
+Checked = TypeVar("Checked", bound=Settings)
+
+
+def checked(kind: type[Checked], values: Mapping[str, Any]) -> Checked:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise MelRayError("\n".join(_explain(kind, problem) for problem in error.errors())) from None
+
+
+def _explain(kind: type[Settings], problem: Mapping[str, Any]) -> str:
+    name = str(problem["loc"][0]) if problem["loc"] else ""
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(name, list(kind.model_fields), n=1)
+        return f"Unknown setting {name!r}. " + (f"Did you mean {close[0]!r}?" if close else "See docs/settings.md.")
+    if problem["type"] == "missing":
+        return f"The setting {name!r} is missing. Give it on the command line or in the --config file."
+    return (
+        f"The setting {name!r} is {problem['input']!r}: {message}." if name else f"{message[0].upper()}{message[1:]}."
+    )
