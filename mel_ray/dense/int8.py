@@ -1,0 +1,168 @@
+"""BERT-style layers in int8, for inference on CPUs with VNNI.
+
+Each token is scaled on its own, so a vector does not depend on what else is in its batch.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mel_ray.compiled import compiled
+
+Floats = NDArray[np.float32]
+Bytes = NDArray[np.uint8]
+_ZERO = 128
+
+
+def supports(config: dict[str, Any]) -> bool:
+    return (
+        config.get("model_type") in ("bert", "roberta", "xlm-roberta")
+        and config.get("hidden_act") == "gelu"
+        and config.get("position_embedding_type", "absolute") == "absolute"
+    )
+
+
+@compiled
+def _quantise_row(row: Floats, out: Bytes) -> np.float32:
+    # Non-negative floats order as their bits do, and an integer maximum vectorises.
+    bits = row.view(np.int32)
+    most = np.int32(0)
+    for column in range(len(row)):
+        most = max(most, np.int32(bits[column] & np.int32(0x7FFFFFFF)))
+    scale = max(np.int32(most).view(np.float32), np.float32(1e-12)) / np.float32(127)
+    inverse = np.float32(1) / scale
+    for column in range(len(row)):
+        out[column] = np.uint8(np.int32(row[column] * inverse + np.float32(_ZERO + 0.5)))
+    return np.float32(scale)
+
+
+@compiled
+def _quantise(rows: Floats, out: Bytes, scales: Floats) -> None:
+    for token in range(len(rows)):
+        scales[token] = _quantise_row(rows[token], out[token])
+
+
+@compiled
+def _rescale(rows: Floats, scales: Floats, bias: Floats) -> None:
+    for token in range(len(rows)):
+        row, scale = rows[token], scales[token]
+        for column in range(len(row)):
+            row[column] = row[column] * scale + bias[column]
+
+
+@compiled
+def _gelu(rows: Floats, scales: Floats, bias: Floats, out: Bytes) -> None:
+    f = np.float32
+    for token in range(len(rows)):
+        row, scale = rows[token], scales[token]
+        for column in range(len(row)):
+            x = row[column] * scale + bias[column]
+            # erf by Abramowitz and Stegun 7.1.27 (error under 0.0005), which needs no exponential.
+            z = abs(x) * f(0.70710678)
+            p = f(1) + z * (f(0.278393) + z * (f(0.230389) + z * (f(0.000972) + z * f(0.078108))))
+            p *= p
+            row[column] = f(0.5) * (x + abs(x) * (f(1) - f(1) / (p * p)))
+        scales[token] = _quantise_row(row, out[token])
+
+
+@compiled
+def _add_and_normalise(
+    rows: Floats, scales: Floats, bias: Floats, states: Floats, gain: Floats, shift: Floats, epsilon: float, out: Bytes
+) -> None:
+    """Quantises before the gain and shift, whose few huge channels would use up the eight bits."""
+    width = rows.shape[1]
+    for token in range(len(rows)):
+        row, state, scale = rows[token], states[token], scales[token]
+        total = spread = np.float32(0)
+        for column in range(width):
+            row[column] = row[column] * scale + bias[column] + state[column]
+            total += row[column]
+        mean = total / np.float32(width)
+        for column in range(width):
+            row[column] -= mean
+            spread += row[column] * row[column]
+        inverse = np.float32(1 / np.sqrt(spread / width + epsilon))
+        for column in range(width):
+            row[column] *= inverse
+            state[column] = row[column] * gain[column] + shift[column]
+        scales[token] = _quantise_row(row, out[token])
+
+
+def _floats(tensor: Tensor) -> Floats:
+    return tensor.detach().float().numpy().copy()
+
+
+class _Linear:
+    """Leaves the tokens' scales and the bias to the kernel that follows."""
+
+    def __init__(self, parts: list[nn.Linear], norm: nn.LayerNorm | None = None) -> None:
+        weight = torch.cat([part.weight.detach() for part in parts]).float()
+        bias = torch.cat([part.bias.detach() for part in parts]).float()
+        if norm is not None:
+            weight, bias = weight * norm.weight.detach(), bias + weight @ norm.bias.detach()
+        self.bias = _floats(bias)
+        self._scales = weight.abs().amax(1).clamp(min=1e-12) / 127
+        self._zeros = torch.zeros(len(weight), dtype=torch.long)
+        self._packed = torch.ops.onednn.qlinear_prepack((weight / self._scales[:, None]).round().to(torch.int8), None)
+
+    def __call__(self, rows: Bytes) -> Floats:
+        product: Floats = torch.ops.onednn.qlinear_pointwise(
+            torch.from_numpy(rows), 1.0, _ZERO, self._packed, self._scales, self._zeros, None,
+            1.0, 0, torch.float32, "none", [], "",
+        ).numpy()  # fmt: skip
+        return product
+
+
+class _Layer:
+    def __init__(self, layer: Any, previous_norm: nn.LayerNorm | None) -> None:
+        attention, first_norm, second_norm = (
+            layer.attention.self,
+            layer.attention.output.LayerNorm,
+            layer.output.LayerNorm,
+        )
+        self.projections = _Linear([attention.query, attention.key, attention.value], previous_norm)
+        self.mix = _Linear([layer.attention.output.dense])
+        self.widen = _Linear([layer.intermediate.dense], first_norm)
+        self.narrow = _Linear([layer.output.dense])
+        self.norms = [(_floats(norm.weight), _floats(norm.bias), norm.eps) for norm in (first_norm, second_norm)]
+
+
+class Int8Transformer(nn.Module):
+    """Stands in for a Hugging Face model that `supports` accepts."""
+
+    def __init__(self, transformer: Any) -> None:
+        super().__init__()
+        self.config = transformer.config
+        self.embeddings = transformer.embeddings
+        layers = list(transformer.encoder.layer)
+        norms = [None, *(layer.output.LayerNorm for layer in layers[:-1])]
+        self._layers = [_Layer(layer, norm) for layer, norm in zip(layers, norms, strict=True)]
+
+    def get_input_embeddings(self) -> Any:
+        return self.embeddings.word_embeddings
+
+    def forward(self, attention_mask: Tensor, **inputs: Tensor) -> SimpleNamespace:
+        embedded_BLD = self.embeddings(**inputs)
+        batch, length, width = embedded_BLD.shape
+        states = _floats(embedded_BLD).reshape(-1, width)
+        scales = np.empty(len(states), np.float32)
+        narrow = np.empty(states.shape, np.uint8)
+        wide = np.empty((len(states), self.config.intermediate_size), np.uint8)
+        mask = None if attention_mask.all() else attention_mask[:, None, None, :]
+        _quantise(states, narrow, scales)
+        for layer in self._layers:
+            projected = layer.projections(narrow)
+            _rescale(projected, scales, layer.projections.bias)
+            heads = torch.from_numpy(projected).view(batch, length, 3, self.config.num_attention_heads, -1)
+            query, key, value = heads.permute(2, 0, 3, 1, 4)
+            attended = functional.scaled_dot_product_attention(query, key, value, mask)
+            _quantise(attended.transpose(1, 2).reshape(-1, width).numpy(), narrow, scales)
+            _add_and_normalise(layer.mix(narrow), scales, layer.mix.bias, states, *layer.norms[0], narrow)
+            _gelu(layer.widen(narrow), scales, layer.widen.bias, wide)
+            _add_and_normalise(layer.narrow(wide), scales, layer.narrow.bias, states, *layer.norms[1], narrow)
+        return SimpleNamespace(last_hidden_state=torch.from_numpy(states).view(batch, length, width))

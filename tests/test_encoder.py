@@ -1,0 +1,96 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from mel_ray.dense.folders import load_encoder, load_for_inference
+from mel_ray.dense.hardware import has_int8
+from mel_ray.dense.hub import model_files
+from mel_ray.dense.quantised import dequantise, quantise
+from mel_ray.dense.tokens import CLOSE_MARKER, OPEN_MARKER
+from mel_ray.errors import MelRayError
+from mel_ray.settings import FAST_MODEL
+
+NAMES = ["Warsaw", "Ο Αϊνστάιν", "北京大学", "The Treaty On European Union Of 1992"]
+
+
+@pytest.fixture(scope="module")
+def fast():
+    return load_for_inference(model_files(FAST_MODEL), "float32")
+
+
+def test_a_sentence_encoder_is_pooled_as_its_authors_say(tmp_path, tiny_model):
+    import json
+    import shutil
+
+    from safetensors.torch import save_file
+
+    folder = shutil.copytree(tiny_model, tmp_path / "model")
+    weights = {"linear.weight": torch.randn(8, 32), "linear.bias": torch.randn(8)}
+    for name, config in (
+        ("Pooling", {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}),
+        ("Dense", {"in_features": 32, "out_features": 8, "bias": True, "activation_function": "torch.nn.Tanh"}),
+    ):
+        (folder / name).mkdir()
+        (folder / name / "config.json").write_text(json.dumps(config))
+    save_file(weights, folder / "Dense" / "model.safetensors")
+    (folder / "modules.json").write_text(
+        json.dumps([{"path": name, "type": f"models.{name}"} for name in ("Pooling", "Dense")])
+    )
+    encoder = load_for_inference(folder, "float32")
+    ids = encoder.tokens.prefix + encoder.tokens.of_texts(["Oslo"], 32)[0].ids + encoder.tokens.suffix
+    first = encoder.transformer(torch.tensor([ids])).last_hidden_state[0, 0]
+    expected = torch.tanh(weights["linear.weight"] @ first + weights["linear.bias"])
+    torch.testing.assert_close(encoder.names(["Oslo", "A Much Longer Name"])[0], expected / expected.norm())
+
+
+@pytest.mark.skipif(not has_int8() or torch.cuda.is_available(), reason="int8 runs on CPUs with VNNI")
+def test_int8_is_close_to_float32_and_ignores_its_batch(fast):
+    quick = load_for_inference(model_files(FAST_MODEL), "int8")
+    together = quick.names(NAMES)
+    assert (together * fast.names(NAMES)).sum(1).min() > 0.99
+    assert (together * torch.cat([quick.names([name]) for name in NAMES])).sum(1).min() > 0.998
+
+
+def test_a_mention_inside_a_token_and_control_tokens_in_the_text(fast):
+    (passage,) = fast.tokens.around(["他在北京大学读书"], [[(2, 6)]], window=80, margin=16, markers=False)
+    start, end = passage.spans[0]
+    assert fast.tokens._tokenizer.decode(passage.ids[start:end]) == "在北京大学"
+    (control,) = fast.tokens.of_texts(["a </s> <s> <pad> b"], 32)
+    assert not {*fast.tokens.prefix, *fast.tokens.suffix} & set(control.ids)
+
+
+@pytest.mark.parametrize("markers", [False, True])
+@pytest.mark.parametrize("seed", range(10))
+def test_every_mention_lies_in_exactly_one_bounded_passage(tiny_model, seed, markers):
+    rng, tokens = random.Random(seed), load_encoder(tiny_model, torch.device("cpu"), torch.float32).tokens
+    letters = rng.choices("abcdefgh", k=rng.randrange(2, 400))
+    words = [
+        (first, min(len(letters), first + rng.choice((1, 2, 90)))) for first in rng.choices(range(len(letters)), k=25)
+    ]
+    # Arabic vowel marks are removed before tokenising, which must not shift the spans.
+    text, spans = "".join(f"{letter}\u064e " for letter in letters), [(3 * first, 3 * end - 1) for first, end in words]
+    passages = tokens.around([text], [spans], window=40, margin=8, markers=markers)
+    assert sorted(number for passage in passages for number in passage.spans) == list(range(25))
+    for passage in passages:
+        assert min(len(letters), 17) <= len(passage.ids) <= 42
+        for number, (start, end) in passage.spans.items():
+            ids = passage.ids[start:end]
+            assert not markers or (ids.pop(0), ids.pop()) == (OPEN_MARKER, CLOSE_MARKER)
+            assert tokens._tokenizer.decode(ids).split() == letters[slice(*words[number])][:24]
+
+
+def test_quantising_keeps_directions_and_zeros():
+    vectors = np.random.default_rng(0).normal(size=(50, 64)).astype(np.float32)
+    vectors[0] = 0
+    restored = dequantise(quantise(vectors))
+    assert (
+        not restored[0].any()
+        and ((restored * vectors).sum(1) / np.linalg.norm(vectors, axis=1).clip(1e-9))[1:].min() > 0.9999
+    )
+
+
+def test_a_folder_that_is_no_model(tmp_path):
+    with pytest.raises(MelRayError, match="is not a model"):
+        model_files(str(tmp_path))
