@@ -1,0 +1,117 @@
+"""Building one shard: an immutable folder of flat arrays and FAISS indexes."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from mel_ray.data.ragged import Ints, Ragged, offsets_of
+from mel_ray.data.storage import Location
+from mel_ray.dense.quantised import Codes, read_codes
+from mel_ray.dense.search import write_index
+from mel_ray.errors import MelRayError
+from mel_ray.index.parts import read_table, write_table
+from mel_ray.names import terms
+from mel_ray.names.postings import Postings
+
+ENTITIES = "entities.arrow"
+_NAMES_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Some of a part's entities."""
+
+    table: Location
+    vectors: dict[str, Location]
+    start: int
+    end: int
+
+    def read(self) -> tuple[pa.Table, dict[str, Codes]]:
+        table = read_table(self.table)
+        codes = {kind: read_codes(file) for kind, file in self.vectors.items()}
+        firsts = offsets_of(pc.list_value_length(table["main_names"]).to_numpy())
+        if "entities" in codes:
+            texts, codes["entities"] = codes["entities"], codes["names"][firsts[:-1]]
+            codes["entities"][pc.not_equal(table["text"], table["name"]).to_numpy()] = texts
+        own = {"entities": slice(self.start, self.end)}
+        names = slice(firsts[self.start], firsts[self.end])
+        return table[own["entities"]], {kind: rows[own.get(kind, names)] for kind, rows in codes.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardPlan:
+    folder: Location
+    slices: Sequence[Slice]
+    compressed: bool
+    searched: Sequence[str]
+    """The kinds of vector that get a FAISS index."""
+
+
+def _name_arrays(table: pa.Table) -> dict[str, NDArray[Any]]:
+    forms = table["forms"].combine_chunks()
+    flat, entity_names = forms.flatten(), offsets_of(pc.list_value_length(forms).to_numpy())
+    postings: list[tuple[Ints, Ints]] = []
+    exact, letters = [], []
+    for first in range(0, len(flat), _NAMES_AT_ONCE):
+        natives, romans = (flat.field(key)[first : first + _NAMES_AT_ONCE].to_pylist() for key in ("native", "roman"))
+        exact.append(terms.whole_terms(natives))
+        letters.append(np.frombuffer("".join(romans).encode(), np.uint8))
+        postings.append((exact[-1], first + np.arange(len(natives))))
+        for found in (terms.variants(romans, of_entities=True), terms.grams(natives, romans), terms.name_words(romans)):
+            postings.append((found.values, (first + found.owners()).astype(np.int32)))
+    words = Ragged.of_arrow(table["text_words"])
+    postings.append((words.values, entity_names[words.owners()]))
+    lengths = pc.binary_length(flat.field("roman")).to_numpy()
+    return {f"postings_{key}": value for key, value in Postings.build(postings)._asdict().items()} | {
+        "entity_names": entity_names,
+        "name_entities": np.repeat(np.arange(len(table), dtype=np.int32), np.diff(entity_names)),
+        "name_letters": np.concatenate(letters),
+        "name_offsets": offsets_of(lengths),
+        "name_sizes": lengths.astype(np.uint8),
+        "name_exact": np.concatenate(exact),
+        "name_scripts": flat.field("script").to_numpy(),
+        "name_flags": flat.field("flags").to_numpy(),
+        "name_votes": np.minimum(flat.field("votes").to_numpy(), 255).astype(np.uint8),
+    }
+
+
+def _write_files(plan: ShardPlan, folder: Path) -> dict[str, Any]:
+    tables, codes = zip(*(one.read() for one in plan.slices), strict=True)
+    table = pa.concat_tables(tables)
+    search = {}
+    for kind in list(codes[0]):
+        joined = np.concatenate([part.pop(kind) for part in codes])
+        np.save(folder / f"{kind}.npy", joined)
+        if kind in plan.searched:
+            search[kind] = write_index(joined, folder / f"{kind}.faiss", plan.compressed)
+    vector_counts, hashes = pc.list_value_length(table["main_names"]).to_numpy(), table["id_hash"].to_numpy()
+    arrays: dict[str, NDArray[Any]] = {
+        **_name_arrays(table),
+        "entity_vectors": offsets_of(vector_counts),
+        "vector_entities": np.repeat(np.arange(len(table), dtype=np.int32), vector_counts),
+        "id_order": np.argsort(hashes),
+        "id_hashes": np.sort(hashes),
+    }
+    for name, array in arrays.items():
+        np.save(folder / f"{name}.npy", array)
+    write_table(table.drop_columns(["forms", "main_names"]), str(folder / ENTITIES))
+    return {"entities": len(table), "names": len(arrays["name_exact"]), "search": search}
+
+
+def write_shard(plan: ShardPlan) -> dict[str, Any]:
+    """Returns the shard's entry in the manifest."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            entry = _write_files(plan, Path(scratch))
+        except (OSError, RuntimeError) as error:
+            raise MelRayError(f"Cannot build a shard in {scratch}: {error}. TMPDIR names another place.") from None
+        files = Location.of(scratch)
+        files.copy_folder_to(plan.folder)
+        return {"name": plan.folder.name, **entry, "files": files.file_sizes(), "removed": None}

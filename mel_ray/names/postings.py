@@ -1,0 +1,106 @@
+"""An inverted index from terms to names, in flat arrays that can be memory-mapped."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mel_ray.compiled import compiled
+from mel_ray.data.ragged import Floats, Ints, Ragged, offsets_of
+
+Rows = NDArray[np.int32]
+
+
+class WeightedTerms(NamedTuple):
+    terms: Ragged
+    weights: Floats
+
+    @classmethod
+    def rarest(cls, terms: Ragged, counts: Ints, names: int, budget: int) -> "WeightedTerms":
+        """Each query's rarest terms, up to `budget` postings, so that its cost does not grow with the index.
+
+        The counts are over all shards, which makes scores comparable between them.
+        """
+        owners = terms.owners()
+        order = np.lexsort((terms.values, counts, owners))
+        values, counts, owners = terms.values[order], counts[order], owners[order]
+        counts[1:][(values[1:] == values[:-1]) & (owners[1:] == owners[:-1])] = 0
+        spent = offsets_of(counts)
+        before = spent[:-1] - spent[terms.offsets[:-1]][owners]
+        kept = (counts > 0) & (before + counts <= np.where(before == 0, 10 * budget, budget))
+        lengths = np.bincount(owners[kept], minlength=len(terms.offsets) - 1)
+        return cls(Ragged(values[kept], offsets_of(lengths)), np.log1p(names / counts[kept]).astype(np.float32))
+
+
+class Postings(NamedTuple):
+    terms: Ints
+    starts: Ints
+    rows: Rows
+
+    @classmethod
+    def build(cls, parts: Sequence[tuple[Ints, Ints]]) -> "Postings":
+        """From pairs of (terms, the row of each), where rows ascend within a pair."""
+        terms = np.concatenate([terms for terms, _ in parts])
+        order = np.argsort(terms, kind="stable")
+        terms, rows = terms[order], np.concatenate([rows.astype(np.int32) for _, rows in parts])[order]
+        first = np.ones(len(terms), bool)
+        first[1:] = terms[1:] != terms[:-1]
+        fresh = first.copy()
+        fresh[1:] |= rows[1:] != rows[:-1]
+        return cls(terms[first], np.append(np.flatnonzero(first[fresh]), fresh.sum()), rows[fresh])
+
+    def locate(self, terms: Ints) -> tuple[Ints, Ints]:
+        """Where each term's postings start, and how many there are."""
+        places = np.minimum(np.searchsorted(self.terms, terms), len(self.terms) - 1)
+        starts = self.starts[places]
+        return starts, np.where(self.terms[places] == terms, self.starts[places + 1] - starts, 0)
+
+
+@compiled
+def offer(entities: Ints, scores: Floats, entity: int, score: np.float32) -> None:
+    """Keeps the best score of each of the best entities, in order; a tie goes to the earlier entity."""
+    place = len(scores) - 1
+    if score < scores[place] or (score == scores[place] and entity >= entities[place]):
+        return
+    for held in range(len(scores)):
+        if entities[held] == entity:
+            if score <= scores[held]:
+                return
+            place = held
+    while place and (score > scores[place - 1] or (score == scores[place - 1] and entity < entities[place - 1])):
+        entities[place], scores[place] = entities[place - 1], scores[place - 1]
+        place -= 1
+    entities[place], scores[place] = entity, score
+
+
+@compiled
+def best_entities(
+    queries: Ints,
+    starts: Ints,
+    counts: Ints,
+    weights: Floats,
+    rows: Rows,
+    name_entities: Rows,
+    name_sizes: NDArray[np.uint8],
+    query_sizes: Floats,
+    boosts: Floats,
+    sums: Floats,
+    entities: Ints,
+    scores: Floats,
+) -> None:
+    """Fills `entities` and `scores`. `sums` is scratch space of zeros, and a negative boost hides an entity."""
+    for query in range(len(queries) - 1):
+        for term in range(queries[query], queries[query + 1]):
+            for name in rows[starts[term] : starts[term] + counts[term]]:
+                sums[name] += weights[term]
+        size = query_sizes[query]
+        for term in range(queries[query], queries[query + 1]):
+            for name in rows[starts[term] : starts[term] + counts[term]]:
+                total, sums[name] = sums[name], 0
+                # The first test spares most names two reads from far-apart memory.
+                if total > 0 and total * np.float32(1.02) >= scores[query, -1]:
+                    entity = name_entities[name]
+                    if boosts[entity] >= 0:
+                        fit = size / (size + name_sizes[name]) if size else np.float32(1)
+                        offer(entities[query], scores[query], entity, np.float32(total * fit * (1 + boosts[entity])))
