@@ -1,0 +1,53 @@
+"""Making labelled documents teach what the ranker meets on new text."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from mel_ray.data.documents import Document, Mention
+from mel_ray.data.hashes import text_hash
+from mel_ray.names.spelling import Spelling
+from mel_ray.names.spelling_fit import respell
+from mel_ray.ranking.priors import LinkCounts, Priors, count_links
+
+_FOLDS = 5
+
+
+def folds_with_priors(
+    documents: Sequence[Document], counts: LinkCounts | None = None
+) -> Iterator[tuple[list[Document], Priors | None]]:
+    """Each fold with the priors of all other labels: a mention's own label would give its answer away."""
+    counts = count_links(documents) if counts is None else counts
+    for fold in range(_FOLDS):
+        own = [document for document in documents if text_hash(document.id, 1) % _FOLDS == fold]
+        yield own, Priors.of(Counter(counts) - count_links(own))
+
+
+def _respelled(document: Document, seed: int) -> Document:
+    rng, spellings = random.Random(text_hash(document.id, seed)), {}
+    text: list[str] = []
+    mentions: list[Mention] = []
+    read = written = 0
+    for mention in document.mentions or ():
+        if mention.start < read:
+            continue
+        surface = document.surface(mention)
+        if surface not in spellings:
+            spelling = Spelling.of(surface)
+            for _ in range(rng.choice((1, 1, 2, 3)) if spelling.roman else 0):
+                spelling = respell(spelling, rng)
+            spellings[surface] = spelling.roman.title() or surface
+        text += [document.text[read : mention.start], spellings[surface]]
+        start = written + mention.start - read
+        read, written = mention.end, start + len(spellings[surface])
+        mentions.append(mention._replace(start=start, end=written))
+    return replace(document, text="".join(text) + document.text[read:], mentions=mentions)
+
+
+def respelled(documents: Sequence[Document], seed: int) -> list[Document]:
+    """The documents with their names spelled otherwise, as another language would.
+
+    Labels in the knowledge base's own language would else teach that an inexact match is a wrong one.
+    """
+    return [_respelled(document, seed) for document in documents]

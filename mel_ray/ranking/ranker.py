@@ -1,0 +1,105 @@
+"""The ranker: two small networks that give probabilities over a mention's candidates and NIL."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from mel_ray.data.ragged import Ints
+from mel_ray.ranking.local_features import Columns, Features
+
+_WIDTH = 48
+NIL_COLUMN, MISSED_COLUMN = 0, 1
+
+
+class Scores(NamedTuple):
+    """Logits or log-probabilities: of each pair, and of each mention's two other outcomes.
+
+    Those are NIL, and an entity that no source retrieved. Keeping them apart keeps NIL's probability honest.
+    """
+
+    pairs: Tensor
+    others: Tensor
+
+
+class Inputs(NamedTuple):
+    pairs: Tensor
+    mentions: Tensor
+    owners: Tensor
+    start: Scores
+    """What the network corrects."""
+
+
+def _log_total(logits_P: Tensor, owners_P: Tensor, floor_M: Tensor) -> Tensor:
+    top_M = floor_M.detach().scatter_reduce(0, owners_P, logits_P.detach(), "amax")
+    return top_M + (floor_M - top_M).exp().index_add(0, owners_P, (logits_P - top_M[owners_P]).exp()).log()
+
+
+def normalise(scores: Scores, owners_P: Tensor) -> Scores:
+    total_M = _log_total(scores.pairs, owners_P, scores.others.logsumexp(1))
+    return Scores(scores.pairs - total_M[owners_P], scores.others - total_M[:, None])
+
+
+def _stack(columns: Columns, names: Sequence[str]) -> Tensor:
+    return torch.from_numpy(np.stack([columns[name] for name in names], dtype=np.float32).T)
+
+
+class Network(nn.Module):
+    """Takes its features by name, so that a stored ranker outlives the addition of new ones."""
+
+    def __init__(self, pair_names: Sequence[str], mention_names: Sequence[str]) -> None:
+        super().__init__()
+        self.pair_names, self.mention_names = list(pair_names), list(mention_names)
+        self.of_pair, self.of_mention = nn.Linear(len(pair_names), _WIDTH), nn.Linear(len(mention_names), _WIDTH)
+        self.hidden = nn.Sequential(nn.SiLU(), nn.Linear(_WIDTH, _WIDTH), nn.SiLU())
+        self.score, self.shortcut = nn.Linear(_WIDTH, 1), nn.Linear(len(pair_names), 1, bias=False)
+        self.others = nn.Sequential(nn.Linear(_WIDTH + len(mention_names), _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, 2))
+
+    def inputs(self, features: Features, owners: Ints, start: Scores | None = None) -> Inputs:
+        pairs, mentions = _stack(features.pairs, self.pair_names), _stack(features.mentions, self.mention_names)
+        start = start or Scores(torch.zeros(len(pairs)), torch.zeros(len(mentions), 2))
+        return Inputs(pairs, mentions, torch.from_numpy(owners), start)
+
+    def forward(self, inputs: Inputs) -> Scores:
+        pairs_PF, mentions_MG, owners_P, start = inputs
+        hidden_PH = self.hidden(self.of_pair(pairs_PF) + self.of_mention(mentions_MG).index_select(0, owners_P))
+        logits_P = start.pairs + (self.score(hidden_PH) + 3 * self.shortcut(pairs_PF))[:, 0]
+        # NIL is judged by the likeliest candidates, so that a sole one does not win by default.
+        total_M = _log_total(logits_P, owners_P, torch.full((len(mentions_MG),), -50.0))
+        weighted_PH = hidden_PH * (logits_P - total_M[owners_P]).exp()[:, None]
+        pooled_MH = torch.zeros(len(mentions_MG), _WIDTH).index_add(0, owners_P, weighted_PH)
+        return Scores(logits_P, start.others + self.others(torch.cat([pooled_MH, mentions_MG], 1)))
+
+
+class Ranker(nn.Module):
+    def __init__(self, local: Network, document: Network, nil_rate: float) -> None:
+        super().__init__()
+        self.local, self.document = local, document
+        self.nil_rate = nil_rate
+        """The share of NILs that its probabilities assume."""
+
+    def nil_shift(self, nil_rate: float | None) -> float:
+        """What Bayes' rule adds to NIL's logit when the share of NILs is another."""
+        if nil_rate is None:
+            return 0.0
+        return math.log(nil_rate / (1 - nil_rate)) - math.log(self.nil_rate / (1 - self.nil_rate))
+
+    def save(self, file: Path) -> None:
+        names = [(network.pair_names, network.mention_names) for network in (self.local, self.document)]
+        save_file(self.state_dict(), file, {"ranker": json.dumps({"features": names, "nil_rate": self.nil_rate})})
+
+    @classmethod
+    def load(cls, file: Path) -> "Ranker":
+        with safe_open(file, "pt") as stored:
+            about = json.loads(stored.metadata()["ranker"])
+        local, document = (Network(*names) for names in about["features"])
+        ranker = cls(local, document, about["nil_rate"])
+        ranker.load_state_dict(load_file(file))
+        return ranker
