@@ -1,0 +1,83 @@
+"""Gold mentions beside the links that were made for them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mel_ray.data.documents import Document, Mention
+from mel_ray.data.records import NIL
+from mel_ray.errors import MelRayError
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A gold mention, a link, or both for one span."""
+
+    document: Document
+    mention: Mention | None
+    link: Row | None
+
+    @property
+    def gold(self) -> str | None:
+        return self.mention.entity if self.mention else None
+
+    @property
+    def answer(self) -> str | None:
+        return self.link["entity_id"] if self.link else None
+
+    @property
+    def is_right(self) -> bool:
+        return self.gold is not None and self.gold == self.answer
+
+    @property
+    def in_kb(self) -> bool:
+        return self.gold not in (None, NIL)
+
+    @property
+    def is_linked(self) -> bool:
+        return self.answer not in (None, NIL)
+
+    @property
+    def confidence(self) -> float:
+        return float((self.link or {}).get("confidence") or 0)
+
+    @property
+    def candidates(self) -> list[Row]:
+        return (self.link or {}).get("candidates") or []
+
+
+def _rows_of(batches: Iterable[pa.RecordBatch], ids: list[str]) -> Iterator[Row]:
+    wanted = pa.array(ids, pa.string())
+    for batch in batches:
+        yield from batch.filter(pc.is_in(batch["doc_id"].cast(pa.string()), wanted)).to_pylist()
+
+
+def join(gold: Iterable[Document], links: Iterable[pa.RecordBatch]) -> list[Outcome]:
+    """Links in documents that the gold does not have are left out."""
+    documents: dict[str, Document] = {}
+    for document in gold:
+        if documents.setdefault(document.id, document) is not document:
+            raise MelRayError(
+                f"The gold has two documents with the id {document.id!r}. Give each its own id, and link again."
+            )
+    rows: dict[tuple[str, int, int], Row] = {}
+    for row in _rows_of(links, list(documents)):
+        if rows.setdefault((str(row["doc_id"]), row["start"], row["end"]), row) is not row:
+            raise MelRayError(
+                f"Two linked documents had the id {row['doc_id']!r}. Give each its own id, and link again."
+            )
+    outcomes = [
+        Outcome(document, mention, rows.pop((document.id, mention.start, mention.end), None))
+        for document in documents.values()
+        for mention in document.mentions or ()
+    ]
+    if not any(outcome.gold for outcome in outcomes):
+        raise MelRayError('The gold has no labels. Give mentions an `entity`: an id, or "NIL".')
+    return outcomes + [
+        Outcome(documents[key[0]], None, row) for key, row in rows.items() if documents[key[0]].mentions is not None
+    ]

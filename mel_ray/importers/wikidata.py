@@ -1,0 +1,151 @@
+"""Wikidata's JSON dump, as published: an array with one entity a line."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from mel_ray.data.entities import Entity
+from mel_ray.data.readers import DECOMPRESSION_ERRORS, open_bytes
+from mel_ray.data.records import MAX_RECORD_BYTES
+from mel_ray.data.storage import Location
+from mel_ray.data.writers import write_records
+from mel_ray.errors import MelRayError
+from mel_ray.importers.dumps import Chunk, Convert, CutShortError, Imported, Spool, in_chunks, pack
+from mel_ray.progress import Meter
+
+_INSTANCE_OF, _SUBCLASS_OF = "P31", "P279"
+_WIKI_PAGES = frozenset({
+    "Q4167410", "Q22808320", "Q15623926",  # disambiguation and set index pages
+    "Q4167836", "Q15647814", "Q15407973", "Q59542487", "Q24046192", "Q20010800",  # categories
+    "Q13406463",  # lists
+    "Q11266439", "Q15184295", "Q14204246", "Q4663903", "Q17362920",  # templates, modules, projects, portals, duplicates
+})  # fmt: skip
+# Class, gender, given and family name, language spoken, and Wikimedia's own bookkeeping relate nothing.
+_UNRELATED = frozenset({_INSTANCE_OF, "P21", "P735", "P734", "P1412", "P910", "P1343", "P1424", "P5008", "P6104"})
+_MOST_RELATED = 100
+_ALL_LANGUAGES = "mul"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    languages: Sequence[str] = ()
+    types: Sequence[str] = ()
+
+
+@dataclass
+class _Converted:
+    number: int
+    fault: str
+    entities: bytes = b""
+    class_names: dict[str, str] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+def entity_lines(dump: Location) -> Iterator[bytes]:
+    with open_bytes(dump) as stream:
+        try:
+            opening = stream.readline(1 << 10).removeprefix(b"\xef\xbb\xbf").strip()
+        except DECOMPRESSION_ERRORS as error:
+            raise MelRayError(f"Cannot read {dump}: {error}. Check that it is what its name says.") from None
+        if opening != b"[":
+            raise MelRayError(
+                f"{dump} is not a Wikidata JSON dump: its first line must be '[', and is {opening[:40]!r}."
+            )
+        try:
+            for line in iter(partial(stream.readline, MAX_RECORD_BYTES), b""):
+                if line.strip() == b"]":
+                    return
+                if line.strip():
+                    yield line.strip().removesuffix(b",")
+        except DECOMPRESSION_ERRORS as error:
+            raise CutShortError(error) from None
+    raise CutShortError("it has no closing ']'")
+
+
+def _items(statements: list[dict[str, Any]]) -> Iterator[str]:
+    for statement in sorted(statements, key=lambda one: one.get("rank") != "preferred"):
+        value = statement["mainsnak"].get("datavalue", {}).get("value")
+        if statement.get("rank") != "deprecated" and isinstance(value, dict) and value.get("entity-type") == "item":
+            yield value.get("id") or f"Q{value['numeric-id']}"
+
+
+def _terms(item: dict[str, Any], key: str) -> dict[str, Any]:
+    return item.get(key) or {}  # Older dumps write an empty mapping as [].
+
+
+def to_entity(item: dict[str, Any], languages: Sequence[str]) -> Entity | None:
+    """None if it has no name in the wanted languages."""
+
+    def wanted(lang: str) -> bool:
+        return not languages or lang == _ALL_LANGUAGES or lang in languages or lang.partition("-")[0] in languages
+
+    names = {lang: [label["value"]] for lang, label in _terms(item, "labels").items() if wanted(lang)}
+    labelled = list(names)
+    for lang, aliases in _terms(item, "aliases").items():
+        if wanted(lang):
+            names.setdefault(lang, []).extend(alias["value"] for alias in aliases)
+    if not labelled:
+        return None
+    first, *others = languages or ["en"]
+    lang = next(lang for lang in (first, _ALL_LANGUAGES, *others, *labelled) if lang in labelled)
+    descriptions, claims, sitelinks = (_terms(item, key) for key in ("descriptions", "claims", "sitelinks"))
+    described = next((descriptions[one]["value"] for one in (first, lang, *others, "en") if one in descriptions), "")
+    related = (one for key, statements in claims.items() if key not in _UNRELATED for one in _items(statements))
+    name, *aliases = dict.fromkeys([*names[lang], *names.get(_ALL_LANGUAGES, ())])
+    wikis = {f"{one.replace('-', '_')}wiki" for one in languages}
+    return Entity(
+        id=item["id"],
+        name=name,
+        aliases=aliases,
+        names={other: own for other, own in names.items() if other not in (lang, _ALL_LANGUAGES)},
+        description=described,
+        types=list(dict.fromkeys(_items(claims.get(_INSTANCE_OF, [])))),
+        related=list(dict.fromkeys(related))[:_MOST_RELATED],
+        popularity=len(sitelinks),
+        sitelinks={wiki: link["title"] for wiki, link in sitelinks.items() if not languages or wiki in wikis},
+    )
+
+
+def _convert(chunk: Chunk, wanted: Filter) -> _Converted:
+    converted, entities = _Converted(chunk.number, chunk.fault), []
+    for place, line in enumerate(chunk.items, 1):
+        try:
+            item = json.loads(line)
+            entity = to_entity(item, wanted.languages) if item["type"] == "item" else None
+        except (ValueError, LookupError, TypeError, AttributeError):
+            converted.counts["damaged lines"] += not (chunk.fault and place == len(chunk.items))
+            continue
+        if entity and _SUBCLASS_OF in _terms(item, "claims"):
+            converted.class_names[entity.id] = entity.name
+        if (
+            entity
+            and _WIKI_PAGES.isdisjoint(entity.types)
+            and (not wanted.types or set(wanted.types) & set(entity.types))
+        ):
+            entities.append(entity.fields())
+        else:
+            converted.counts["left out"] += 1
+    converted.entities = pack(entities)
+    return converted
+
+
+def import_wikidata(convert: Convert, dump: Location, out: Location, wanted: Filter) -> Imported:
+    spool, class_names, fault, meter = Spool(out), {}, "", Meter("MiB of the dump read")
+    counts: Counter[str] = Counter()
+    for done in convert(lambda: in_chunks(entity_lines(dump), len), partial(_convert, wanted=wanted)):
+        spool.add(done.number, done.entities)
+        class_names.update(done.class_names)
+        counts.update(done.counts)
+        fault = fault or done.fault
+        meter.add(1)
+
+    def named(fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | ({"types": [class_names.get(one, one) for one in fields["types"]]} if "types" in fields else {})
+
+    written = write_records(out, "entities", map(named, spool))
+    if not fault and counts["damaged lines"]:
+        fault = f"{counts['damaged lines']:,} of its lines are not whole entities"
+    return Imported(counts={"entities": written, **+counts}, fault=fault)

@@ -1,0 +1,100 @@
+"""From an article's wikitext to its prose, and the links in it."""
+
+import html
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import mwparserfromhell
+from mwparserfromhell import nodes
+from mwparserfromhell.wikicode import Wikicode
+
+_NOT_PROSE = frozenset({
+    "ref", "references", "table", "gallery", "imagemap", "math", "chem", "timeline", "score", "graph", "mapframe",
+    "source", "syntaxhighlight", "pre", "templatedata", "inputbox", "categorytree", "includeonly", "hiero",
+})  # fmt: skip
+_DISAMBIGUATION = re.compile(
+    r"(.* )?(dis?[ae]mbig\w*|dab|hndis|geodis|set index.*|begriffsklärung|homonymie|dp|täsmennyssivu|förgrening|gaffel"
+    r"|ujednoznacznienie|rozcestník|anlam ayrımı|egyért|неоднозначность|многозначность|неоднозначність|αποσαφήνιση"
+    r"|aimai|曖昧さ回避|消歧义|消歧義|동음이의|توضيح|ابهام\u200cزدایی|פירושונים|निःसंदिग्धीकरण|बहुविकल्पी शब्द|định hướng"
+    r"|nozīmju atdalīšana|zeimeibu škiršona)"
+)
+_MARKUP = re.compile(r"'{2,}|__[A-Z]+__")
+_INTERWIKI = re.compile(r"[a-z]{1,3}(-[a-z]+)*|simple|commons|meta|wikt|wik[a-z]+|species")
+_ENGLISH_NAMESPACES = frozenset({"file", "image", "media", "category", "template", "help", "user", "special", "wp"})
+
+
+def page_title(target: str) -> str:
+    """As MediaWiki reads a link's target."""
+    title = " ".join(html.unescape(target).partition("#")[0].replace("_", " ").split())
+    first = title[:1].upper()
+    # Georgian has capitals in Unicode, but not in its titles.
+    return title if len(first) != 1 or "\u10d0" <= title[0] <= "\u10ff" else first + title[1:]
+
+
+@dataclass
+class Prose:
+    pieces: list[str] = field(default_factory=list)
+    length: int = 0
+    links: list[tuple[int, int, str]] = field(default_factory=list)
+    is_disambiguation: bool = False
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces).rstrip()
+
+    def add(self, text: str) -> None:
+        text = re.sub(r"[ \t]*\n\s*", "\n", re.sub(r"[ \t]+", " ", _MARKUP.sub("", text)))
+        if not self.pieces or self.pieces[-1][-1] == "\n":
+            text = text.lstrip()
+        if not text:
+            return
+        if self.links and self.links[-1][1] == self.length:
+            # "[[bus]]es" shows as one link.
+            trail = next((place for place, letter in enumerate(text) if not letter.islower()), len(text))
+            self.links[-1] = (self.links[-1][0], self.length + trail, self.links[-1][2])
+        self.pieces.append(text)
+        self.length += len(text)
+
+
+def _add_link(link: nodes.Wikilink, prose: Prose, namespaces: Collection[str]) -> None:
+    target = str(link.title).strip()
+    prefix = target.lstrip(":").partition(":")[0].strip() if ":" in target.lstrip(":") else ""
+    elsewhere = prefix.casefold() in namespaces or prefix.casefold() in _ENGLISH_NAMESPACES
+    foreign = bool(_INTERWIKI.fullmatch(prefix))
+    if not target.startswith(":") and (elsewhere or (foreign and link.text is None)):
+        return  # A picture, a category or a link to another language: not part of the sentence.
+    label = Prose()
+    _add_nodes(link.text or link.title, label, namespaces)
+    start, text = prose.length, label.text.lstrip(":")
+    prose.add(text)
+    if prose.length > start and not (elsewhere or foreign) and (title := page_title(target.lstrip(":"))):
+        if prose.links and prose.links[-1][1] > start:
+            prose.links[-1] = (prose.links[-1][0], start, prose.links[-1][2])
+        prose.links.append((start, prose.length, title))
+
+
+def _add_nodes(code: Wikicode, prose: Prose, namespaces: Collection[str]) -> None:
+    for node in code.nodes:
+        if isinstance(node, nodes.Text):
+            prose.is_disambiguation |= "__DISAMBIG__" in node.value
+            prose.add(node.value)
+        elif isinstance(node, nodes.Wikilink):
+            _add_link(node, prose, namespaces)
+        elif isinstance(node, nodes.Template):
+            prose.is_disambiguation |= bool(_DISAMBIGUATION.fullmatch(str(node.name).strip().casefold()))
+        elif isinstance(node, nodes.HTMLEntity):
+            prose.add(node.normalize())
+        elif isinstance(node, nodes.Heading | nodes.ExternalLink) and node.title:
+            _add_nodes(node.title, prose, namespaces)
+        elif isinstance(node, nodes.Tag) and (tag := str(node.tag).casefold()) not in _NOT_PROSE:
+            if tag == "br":
+                prose.add("\n")
+            _add_nodes(node.contents, prose, namespaces)
+
+
+def to_prose(wikitext: str, namespaces: Collection[str]) -> Prose:
+    prose = Prose()
+    # Unbalanced quotes are common, and would make the parser give up on the markup around them.
+    _add_nodes(mwparserfromhell.parse(wikitext, skip_style_tags=True), prose, namespaces)
+    return prose

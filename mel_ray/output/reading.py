@@ -1,0 +1,33 @@
+"""Reading links back."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mel_ray.data.manifests import is_finished, read_manifest
+from mel_ray.data.storage import Location, is_hidden
+from mel_ray.errors import MelRayError
+from mel_ray.output.folder import JOB
+
+
+def read_links(place: Location) -> Iterator[pa.RecordBatch]:
+    """The rows of a finished links folder, or of any Parquet file or folder with their columns."""
+    if not place.exists() or (place.is_folder() and ((place / JOB).exists() or is_finished(place))):
+        read_manifest(place, "links")
+    names = (
+        [name for name in place.names() if name.endswith(".parquet") and not is_hidden(name)]
+        if place.is_folder()
+        else None
+    )
+    if names == []:
+        raise MelRayError(f"{place} holds no links. Name the --out folder of `mel-ray link`.")
+    for file in [place] if names is None else [place / name for name in names]:
+        try:
+            with file.open_seekable() as stream:
+                table = pq.ParquetFile(stream)
+                if missing := {"doc_id", "start", "end", "entity_id"} - set(table.schema_arrow.names):
+                    raise MelRayError(f"{file} is not links: it has no column {min(missing)!r}.")
+                yield from table.iter_batches(8192)
+        except (OSError, pa.ArrowException) as error:
+            raise MelRayError(f"Cannot read links from {file}: {error}") from None
