@@ -1,0 +1,3 @@
+from mel_ray.cli.app import main
+
+main()

@@ -1,0 +1,155 @@
+"""The three jobs, which run here or on a cluster. Heavy imports wait until a command runs."""
+
+import json
+import os
+from typing import Annotated, Any
+
+import typer
+import yaml
+from typer import Argument, Option
+
+from mel_ray.cli import options as flag
+from mel_ray.errors import MelRayError
+from mel_ray.settings import JOBS, IndexSettings, JobSettings, LinkSettings, TrainSettings, checked
+
+app = typer.Typer()
+
+Documents = Annotated[list[str] | None, Argument(help="Files, folders, globs or URIs.", show_default=False)]
+Kb = Annotated[list[str] | None, Option(help="The entities: a file, folder, glob or URI.", show_default=False)]
+
+
+@app.command()
+def index(
+    entities: Documents = None,
+    out: flag.Out = None,
+    model: flag.ModelName = None,
+    shards: flag.Shards = None,
+    vector_cache: flag.VectorCache = None,
+    overwrite: flag.Overwrite = None,
+    encoding: flag.Encoding = None,
+    columns: flag.Columns = None,
+    max_rejected: flag.MaxRejected = None,
+    workers: flag.Workers = None,
+    cpus_per_worker: flag.CpusPerWorker = None,
+    gpus_per_worker: flag.GpusPerWorker = None,
+    config: flag.Config = None,
+    assignments: flag.Assignments = None,
+    address: flag.Address = None,
+    no_wait: flag.NoWait = False,
+    dry_run: flag.DryRun = False,
+) -> None:
+    """Build the index of a knowledge base."""
+    _start("index", locals())
+
+
+@app.command()
+def link(
+    documents: Documents = None,
+    index: Annotated[str | None, Option(help="What `mel-ray index` wrote.", show_default=False)] = None,
+    kb: Kb = None,
+    out: flag.Out = None,
+    overwrite: flag.Overwrite = None,
+    nil_rate: Annotated[float | None, Option(help="The share of mentions that you expect to be NIL.")] = None,
+    detector: Annotated[str | None, Option(help="A Hugging Face token classifier that finds mentions.")] = None,
+    keep: Annotated[list[str] | None, Option(help="A document column to copy into the links.")] = None,
+    top_k: Annotated[int | None, Option(help="Candidates in each row.", show_default="10")] = None,
+    model: flag.ModelName = None,
+    shards: flag.Shards = None,
+    encoding: flag.Encoding = None,
+    columns: flag.Columns = None,
+    kb_columns: flag.KbColumns = None,
+    max_rejected: flag.MaxRejected = None,
+    workers: flag.Workers = None,
+    cpus_per_worker: flag.CpusPerWorker = None,
+    gpus_per_worker: flag.GpusPerWorker = None,
+    config: flag.Config = None,
+    assignments: flag.Assignments = None,
+    address: flag.Address = None,
+    no_wait: flag.NoWait = False,
+    dry_run: flag.DryRun = False,
+) -> None:
+    """Link every mention to an entity or NIL. Run it again to resume, or to add new files."""
+    _start("link", locals())
+
+
+@app.command()
+def train(
+    documents: Documents = None,
+    kb: Kb = None,
+    out: flag.Out = None,
+    model: flag.ModelName = None,
+    target: Annotated[list[str] | None, Option(help="Unlabelled documents in other languages.")] = None,
+    dev: Annotated[list[str] | None, Option(help="Labelled documents that choose the best model.")] = None,
+    steps: Annotated[int | None, Option(show_default="200")] = None,
+    adversary_weight: Annotated[float | None, Option(help="The critic's weight; 0 turns it off.")] = None,
+    target_fraction: Annotated[float | None, Option(help="The share of target mentions to use.")] = None,
+    ranker_only: Annotated[bool | None, Option("--ranker-only", help="Leave the encoder as it is.")] = None,
+    seed: Annotated[int | None, Option(show_default="0")] = None,
+    vector_cache: flag.VectorCache = None,
+    overwrite: flag.Overwrite = None,
+    encoding: flag.Encoding = None,
+    columns: flag.Columns = None,
+    kb_columns: flag.KbColumns = None,
+    max_rejected: flag.MaxRejected = None,
+    workers: flag.Workers = None,
+    cpus_per_worker: flag.CpusPerWorker = None,
+    gpus_per_worker: flag.GpusPerWorker = None,
+    config: flag.Config = None,
+    assignments: flag.Assignments = None,
+    address: flag.Address = None,
+    no_wait: flag.NoWait = False,
+    dry_run: flag.DryRun = False,
+) -> None:
+    """Train the encoder and the ranker on labelled documents. Run it again to resume."""
+    _start("train", locals())
+
+
+@app.command(hidden=True)
+def submitted() -> None:
+    """What a cluster runs. The settings come in the environment, where no shell reads them."""
+    from mel_ray.distributed.shared_paths import check_shared
+    from mel_ray.distributed.submit import SETTINGS
+
+    job, values = json.loads(bytes.fromhex(os.environ[SETTINGS]))
+    settings = checked(JOBS[job], values)
+    check_shared(settings)
+    _run(settings)
+
+
+def _start(job: str, flags: dict[str, Any]) -> None:
+    settings = flag.resolve(job, flags)
+    if flags["dry_run"]:
+        _show(settings)
+    elif settings.address:
+        from mel_ray.cli.cluster import submit
+
+        submit(settings, wait=not flags["no_wait"])
+    elif flags["no_wait"]:
+        raise MelRayError("--no-wait is for a job on a cluster. Add --address, or drop it.")
+    else:
+        _run(settings)
+
+
+def _show(settings: JobSettings) -> None:
+    from mel_ray.distributed.resources import needs
+    from mel_ray.distributed.runtime import plan_for
+
+    typer.echo(yaml.safe_dump(settings.model_dump(), sort_keys=False, allow_unicode=True), nl=False)
+    typer.echo(f"# Needs {needs(settings) if settings.address else plan_for(settings)}.")
+
+
+def _run(settings: JobSettings) -> None:
+    from mel_ray.cli import summaries
+
+    if isinstance(settings, IndexSettings):
+        from mel_ray.distributed.index import run_index
+
+        summaries.of_index(run_index(settings))
+    elif isinstance(settings, LinkSettings):
+        from mel_ray.distributed.link import run_link
+
+        summaries.of_link(settings, run_link(settings))
+    elif isinstance(settings, TrainSettings):
+        from mel_ray.distributed.train import run_train
+
+        summaries.of_train(settings, run_train(settings))

@@ -1,0 +1,106 @@
+"""Commands that work on finished links and indexes, in this process."""
+
+import json
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from mel_ray.cli import options as flag
+from mel_ray.errors import MelRayError
+
+app = typer.Typer()
+
+Links = Annotated[str, Argument(help="What `mel-ray link` wrote.", show_default=False)]
+
+
+@app.command()
+def evaluate(
+    links: Links,
+    gold: Annotated[list[str], Option(help="The labelled documents.", show_default=False)],
+    as_json: Annotated[bool, Option("--json", help="Print JSON for programs.")] = False,
+    html: Annotated[str | None, Option(help="Also write a report with the errors to this file.")] = None,
+    precision: Annotated[float, Option(min=0, max=1, help="Find the threshold that gives this precision.")] = 0.95,
+    seen: Annotated[list[str] | None, Option(help="Training documents, to score their entities apart.")] = None,
+    encoding: flag.Encoding = None,
+    columns: flag.Columns = None,
+) -> None:
+    """Score links against labelled documents."""
+    from mel_ray.data.readers import read_documents
+    from mel_ray.data.storage import Location
+    from mel_ray.evaluation.outcomes import join
+    from mel_ray.evaluation.scores import score
+    from mel_ray.evaluation.table import as_text
+    from mel_ray.output.reading import read_links
+
+    options, place = flag.read_options(encoding, columns), Location.of(links)
+    outcomes = join(read_documents(gold, options), read_links(place))
+    labels = (mention.entity for one in read_documents(seen or (), options) for mention in one.mentions or ())
+    scores = score(outcomes, precision, set(filter(None, labels)) if seen else None)
+    if html:
+        from mel_ray.evaluation.report import html_report, texts_of_entities
+
+        page = html_report(outcomes, scores, lambda ids: texts_of_entities(place, ids))
+        Location.of(html).write_bytes(page.encode())
+    typer.echo(json.dumps(scores, indent=1) if as_json else as_text(scores))
+
+
+@app.command()
+def export(
+    links: Links,
+    out: Annotated[str, Option(help="A .jsonl, .csv, .tsv or TAC .tab file.", show_default=False)],
+    min_confidence: Annotated[float, Option(min=0, max=1, help="Less confident links become NIL.")] = 0,
+    overwrite: flag.Overwrite = None,
+) -> None:
+    """Write links as one JSON Lines, CSV, TSV or TAC answer file."""
+    from mel_ray.data.storage import Location
+    from mel_ray.data.writers import check_free
+    from mel_ray.output.export import export_links
+
+    check_free(Location.of(out), bool(overwrite))
+    typer.echo(f"Wrote {export_links(Location.of(links), Location.of(out), min_confidence):,} links to {out}.")
+
+
+@app.command()
+def update(
+    index: Annotated[str, Argument(help="What `mel-ray index` wrote.", show_default=False)],
+    add: Annotated[list[str] | None, Option(help="Entities to add, or to replace by id.")] = None,
+    remove: Annotated[str | None, Option(help="A text file with one id a line.")] = None,
+    encoding: flag.Encoding = None,
+    columns: flag.Columns = None,
+) -> None:
+    """Add, change and remove entities, encoding only what changed."""
+    if not add and not remove:
+        raise MelRayError("There is nothing to do. Give --add ENTITIES, --remove IDS_FILE or both.")
+    from mel_ray.data.readers import read_lines
+    from mel_ray.data.storage import Location
+    from mel_ray.index.update import update_index
+
+    options = flag.read_options(encoding, columns)
+    ids = [line.strip() for line in read_lines(Location.of(remove), options) if line.strip()] if remove else []
+    done = update_index(Location.of(index), add or [], ids, options)
+    typer.echo(
+        f"Added {done.added:,}, changed {done.changed:,}, removed {done.removed:,}; {done.unchanged:,} were the same. "
+        f"The index holds {done.entities:,} entities."
+    )
+
+
+@app.command()
+def nil_clusters(
+    links: Links,
+    index: Annotated[str, Option(help="The index that made the links.", show_default=False)],
+    out: Annotated[str, Option(help="A .jsonl or .parquet file of proposed entities.", show_default=False)],
+    min_mentions: Annotated[int, Option(min=1, help="Leave out rarer proposals.")] = 1,
+    overwrite: flag.Overwrite = None,
+) -> None:
+    """Group NIL mentions into proposed entities, the most frequent first."""
+    from mel_ray.clustering.nil import propose_entities
+    from mel_ray.data.storage import Location
+    from mel_ray.data.writers import check_output, write_records
+    from mel_ray.index.folder import IndexVersion
+
+    check_output(Location.of(out), bool(overwrite))
+    proposals = propose_entities(Location.of(links), IndexVersion.current(Location.of(index)))
+    records = (entity.fields() for entity in proposals if (entity.popularity or 0) >= min_mentions)
+    count = write_records(Location.of(out), "entities", records)
+    typer.echo(f"Wrote {count:,} proposed entities to {out}. Review them, then give them to `mel-ray update --add`.")

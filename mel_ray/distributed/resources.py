@@ -1,0 +1,80 @@
+"""What a job asks for, checked against the machines before anything can hang."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mel_ray.errors import MelRayError
+from mel_ray.settings import JobSettings
+
+GIB = 1 << 30
+_MEMORY_A_WORKER = {"index": 2 * GIB, "link": 2 * GIB, "train": 5 * GIB}
+_CPUS_A_GPU_WORKER = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    cpus: float
+    gpus: float = 0
+    memory: float
+    count: int = 1
+    """For an autoscaling cluster, how many of this type it may start."""
+
+    def fits(self, cpus: float, gpus: float) -> int:
+        return math.floor(min(self.cpus / cpus, self.gpus / gpus if gpus else math.inf) + 1e-6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    workers: int
+    cpus: float
+    gpus: float
+    """Of each worker. Readers and shard actors reserve none, so a full cluster cannot starve them."""
+    node_memory: float
+    """Of the smallest node that can hold a worker."""
+
+    @property
+    def threads(self) -> int:
+        return max(1, math.floor(self.cpus))
+
+    def __str__(self) -> str:
+        return f"{self.workers} worker(s), each with {self.cpus:g} CPU(s) and {self.gpus:g} GPU(s)"
+
+
+def plan_resources(settings: JobSettings, nodes: Sequence[Node]) -> Plan:
+    gpus = settings.gpus_per_worker
+    if gpus is None:
+        gpus = float(any(node.gpus for node in nodes))
+    usable = [node for node in nodes if node.cpus and node.gpus >= gpus]
+    cpus = settings.cpus_per_worker or 1.0
+    if gpus and not settings.cpus_per_worker:
+        cpus = min([_CPUS_A_GPU_WORKER, *(max(node.cpus * gpus // node.gpus, 0.5) for node in usable)])
+    room = sum(node.fits(cpus, gpus) * node.count for node in usable)
+    memory = _MEMORY_A_WORKER[settings.job]
+    by_memory = sum(min(node.fits(cpus, gpus), max(1, int(node.memory // memory))) * node.count for node in usable)
+    workers = settings.workers or max(1, min(by_memory, getattr(settings, "batch_size", by_memory)))
+    if workers > room:
+        have = " + ".join(f"{node.count} x ({node.cpus:g} CPUs, {node.gpus:g} GPUs)" for node in nodes)
+        raise MelRayError(
+            f"{workers} worker(s) x ({cpus:g} CPUs, {gpus:g} GPUs) = {workers * cpus:g} CPUs and {workers * gpus:g} "
+            f"GPUs are needed, but the machines have {have}, which holds {room} such worker(s). "
+            "Lower --workers, --cpus-per-worker or --gpus-per-worker, or add machines."
+        )
+    if not (gpus or settings.cpus_per_worker):
+        # Fewer workers than cores share the spare ones as threads.
+        while sum(node.fits(cpus + 1, 0) * node.count for node in usable) >= workers:
+            cpus += 1
+    return Plan(workers=workers, cpus=cpus, gpus=gpus, node_memory=min(n.memory for n in usable if n.fits(cpus, gpus)))
+
+
+def needs(settings: JobSettings) -> str:
+    """What can be said of a job before the cluster has been asked."""
+    cpus = settings.cpus_per_worker or 1
+    gpus = (
+        "1 GPU if the cluster has any" if settings.gpus_per_worker is None else f"{settings.gpus_per_worker:g} GPU(s)"
+    )
+    each = f"each with {cpus:g} CPU(s), {gpus} and about {_MEMORY_A_WORKER[settings.job] // GIB} GiB"
+    if settings.workers is None:
+        return f"as many workers as the cluster holds, {each}"
+    total = f"{settings.workers * cpus:g} CPUs and {settings.workers * (settings.gpus_per_worker or 0):g} GPUs"
+    return f"{settings.workers} worker(s), {each}: at least {total}"

@@ -1,0 +1,134 @@
+"""The command line, job files, and `mel-ray` as a process of its own."""
+
+import http.server
+import ipaddress
+import json
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from mel_ray.settings import JOBS
+from tests import samples
+from tests.cluster import family, wait_for
+
+ROOT = Path(__file__).parents[1]
+MEL_RAY = Path(sys.executable).parent / "mel-ray"
+
+
+def test_help_loads_neither_ray_nor_torch():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "mel_ray", "link", "--help"], capture_output=True, text=True
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "typer" in loaded and not {"ray", "torch", "faiss"} & loaded
+
+
+def test_a_flag_beats_the_file_and_an_unknown_key_is_an_error(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("job.yaml").write_text("documents: 007\nkb: [k]\nout: o\nnil-rate: 0.3\ntop_k: 5\noverwrite: true\n")
+    shown = yaml.safe_load(cli("link", "--config", "job.yaml", "--top-k", 7, "--index", "i", "--dry-run").out)
+    assert (shown["documents"], shown["nil_rate"], shown["top_k"], shown["overwrite"]) == (
+        [f"{tmp_path}/007"],
+        0.3,
+        7,
+        True,
+    )
+    assert (shown["index"], shown["kb"]) == (f"{tmp_path}/i", [])
+    assert "Did you mean 'workers'" in cli("link", "--config", "job.yaml", "--set", "wokers=2", code=1).err
+    assert "'nil_rate' is 1.5" in cli("link", "--config", "job.yaml", "--nil-rate", 1.5, code=1).err
+    assert "either --index INDEX or --kb" in cli("link", "d", "--out", "o", code=1).err
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("jobs/**/*.yaml")), ids=lambda file: str(file.relative_to(ROOT)))
+def test_every_job_file_is_valid(cli, file):
+    assert (
+        "# Needs"
+        in cli(file.stem.partition("-")[0], "--config", file, "--dry-run", "--address", "http://127.0.0.1:8265").out
+    )
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs" / "settings.md").read_text()
+    assert [name for job in JOBS.values() for name in job.model_fields if f"`{name}`" not in page] == []
+
+
+def test_the_cluster_file_is_valid_pinned_and_closed():
+    import ray
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    written = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+    config = prepare_config(written)
+    validate_config(config)
+    types = config["available_node_types"]
+    assert types[config["head_node_type"]]["resources"] == {"CPU": 0}
+    assert types["gpu_worker"]["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
+    assert f"ray=={ray.__version__}" in (ROOT / "constraints.txt").read_text() and "constraints.txt" in str(
+        written["setup_commands"]
+    )
+    for commands in (config["head_start_ray_commands"], config["worker_start_ray_commands"]):
+        assert "RAY_AUTH_MODE=token" in commands[-1] and "--disable-usage-stats" in commands[-1]
+    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1] and "nightly" not in str(config)
+
+
+def test_a_cluster_with_another_ray_and_then_a_dead_one(cli):
+    class OldRay(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"version": "4", "ray_version": "2.40.0"}).encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), OldRay) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        command = ["index", "kb.csv", "--out", "o", "--address", f"http://127.0.0.1:{server.server_port}"]
+        assert "runs Ray 2.40.0" in cli(*command, code=1).err
+        server.shutdown()
+    assert "Nothing answers at" in cli(*command, code=1).err
+
+
+def is_loopback(address):
+    parsed = ipaddress.ip_address(address.ip)
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
+
+
+def running(processes):
+    with suppress(psutil.NoSuchProcess):
+        return [one for one in processes if one.is_running() and one.status() != psutil.STATUS_ZOMBIE]
+    return running(processes)
+
+
+def test_the_embedded_ray_stays_on_loopback_dies_with_the_job_and_resumes(tmp_path, places, places_index):
+    documents, out = samples.made_up_documents(places, 2000), tmp_path / "links"
+    command = [
+        MEL_RAY,
+        "link",
+        samples.write_lines(tmp_path / "d.jsonl", documents),
+        "--index",
+        places_index,
+        "--out",
+        out,
+        "--set",
+        "part_kib=8",
+    ]
+    job = subprocess.Popen(command)
+    wait_for(lambda: list(out.glob("*.parquet")), "a part")
+    started = family(job)
+    sockets = [one for one in psutil.net_connections("tcp") if one.pid in {process.pid for process in started}]
+    job.kill()
+    job.wait()
+    assert sockets and all(is_loopback(end) for one in sockets for end in (one.laddr, one.raddr) if end)
+    assert not (out / "_manifest.json").exists()
+    kept = {file: file.stat().st_mtime_ns for file in out.glob("*.parquet")}
+
+    job = subprocess.Popen(command)
+    wait_for(lambda: started.extend(family(job)) or job.poll() is not None, "the rerun")
+    assert job.returncode == 0 and running(set(started)) == []
+    assert [row[:2] for row in samples.answers(out)] == sorted(
+        (one["id"], m["start"]) for one in documents for m in one["mentions"]
+    )
+    assert all(file.stat().st_mtime_ns == stamp for file, stamp in kept.items())

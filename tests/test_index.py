@@ -1,0 +1,142 @@
+import json
+import random
+
+import numpy as np
+import pytest
+
+from mel_ray import Linker, MelRayError
+from mel_ray.dense.quantised import dequantise, quantise
+from mel_ray.dense.search import VectorSearch, write_index
+from mel_ray.index import build
+from mel_ray.index.catalog import merge_hits
+from mel_ray.index.part_encoder import PartEncoder
+from mel_ray.index.shard import Hits
+from mel_ray.names.postings import offer
+from tests import samples
+from tests.conftest import build_index
+from tests.samples import read_lines, write_lines
+
+
+def entity_of(linker, name):
+    return linker.link_text(name, spans=[(0, len(name))])["entity_id"][0].as_py()
+
+
+def best(offers, k):
+    hits = Hits.empty(1, k)
+    for entity, score in offers:
+        offer(hits.entities[0], hits.scores[0], entity, np.float32(score))
+    return hits
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_merged_shards_give_what_one_sorted_list_gives(seed):
+    rng = random.Random(seed)
+    k, count = rng.randint(1, 12), rng.randint(2, 30)
+    offers = [(rng.randrange(count), rng.randint(-2, 4) / 4) for _ in range(rng.randrange(40))]
+    firsts = [0, *sorted(rng.sample(range(1, count), rng.randrange(min(count, 5))))]
+    bounds = zip(firsts, [*firsts[1:], count], strict=True)
+    merged = merge_hits([best([(e - a, s) for e, s in offers if a <= e < b], k) for a, b in bounds], firsts)
+    expected = list(dict.fromkeys(entity for entity, _ in sorted(offers, key=lambda one: (-one[1], one[0]))))
+    assert merged.entities[0].tolist() == (expected + [-1] * k)[:k]
+
+
+def test_compressed_search_has_the_recall_that_it_reports(tmp_path):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(40, 64))[rng.integers(40, size=6100)] + 0.7 * rng.normal(size=(6100, 64))
+    codes, queries = quantise(points[100:].astype(np.float32)), dequantise(quantise(points[:100].astype(np.float32)))
+    about = write_index(codes, tmp_path / "index", compressed=True)
+    rows, _ = VectorSearch(tmp_path / "index", codes, about["probes"]).search(queries, 100)
+    exact = np.argsort(-queries @ dequantise(codes).T)[:, :100]
+    recall = np.mean([np.isin(wanted, found).mean() for wanted, found in zip(exact, rows, strict=True)])
+    assert (
+        about["type"].startswith("IVF") and recall >= 0.95 and recall == pytest.approx(about["recall_at_100"], abs=0.03)
+    )
+
+
+def test_a_repeated_id_is_named_with_both_places(tmp_path, places):
+    with pytest.raises(MelRayError, match=r"'P1' is repeated: .*record 2 and .*record 301"):
+        build_index(tmp_path, [*places, places[1]])
+
+
+def test_a_bad_entity_is_set_aside_and_many_are_an_error(tmp_path, places):
+    index = build_index(tmp_path, [*places, {"id": "nameless"}])
+    assert [one["record"] for one in read_lines(index / "_rejects.jsonl")] == [301]
+    with pytest.raises(MelRayError, match=r"over the budget.*--column name="):
+        build_index(tmp_path, [{"id": "1", "label": "Oslo"}])
+
+
+def test_a_failed_rebuild_keeps_the_old_index_and_its_encoding(tmp_path, places, monkeypatch):
+    index = build_index(tmp_path, places[:10])
+
+    def full_disk(plan):
+        raise MelRayError("No space left")
+
+    with monkeypatch.context() as patch, pytest.raises(MelRayError, match="No space"):
+        patch.setattr(build, "write_shard", full_disk)
+        build_index(tmp_path, places)
+    assert entity_of(Linker.load(index), places[3]["name"]) == "P3"
+    monkeypatch.delattr(PartEncoder, "_spelling")
+    assert entity_of(Linker.load(build_index(tmp_path, places)), places[200]["name"]) == "P200"
+
+
+def test_unfinished_foreign_and_newer_folders_are_refused(tmp_path, places):
+    (tmp_path / "index").mkdir()
+    (tmp_path / "index" / "thesis.tex").touch()
+    with pytest.raises(MelRayError, match="is not an index"):
+        build_index(tmp_path, places)
+    with pytest.raises(MelRayError, match="unfinished"):
+        Linker.load(tmp_path / "index")
+    (tmp_path / "index" / "_manifest.json").write_text(json.dumps({"kind": "index", "format": 99, "written_by": "9.0"}))
+    with pytest.raises(MelRayError, match=r"Upgrade to mel-ray 9\.0"):
+        Linker.load(tmp_path / "index")
+
+
+def test_update_adds_changes_and_removes_while_a_reader_keeps_its_version(cli, tmp_path, places, tiny_model):
+    index = build_index(tmp_path, places, tiny_model, shards=2)
+    running, shards = Linker.load(index), {file: file.stat().st_mtime_ns for file in index.glob("shards/*/*")}
+    news = [{"id": "new", "name": "Quixwell Harbour"}, {"id": "P1", "name": "Yewjax Cross"}, places[2]]
+    (tmp_path / "gone.txt").write_bytes(b"\xef\xbb\xbfP299\r\n\r\n")
+    ran = cli("update", index, "--add", write_lines(tmp_path / "new.jsonl", news), "--remove", tmp_path / "gone.txt")
+    assert "Added 1, changed 1, removed 1; 1 were the same. The index holds 300" in ran.out
+    names = [*(one["name"] for one in news), places[1]["name"], places[299]["name"]]
+    updated = Linker.load(index)
+    assert [entity_of(updated, name) for name in names] == ["new", "P1", "P2", "NIL", "NIL"]
+    assert [entity_of(running, name) for name in names] == ["NIL", "NIL", "P2", "P1", "P299"]
+    assert all(file.stat().st_mtime_ns == stamp for file, stamp in shards.items())
+
+    manifest = (index / "_manifest.json").read_text()
+    more = write_lines(tmp_path / "more.jsonl", [{"id": "x", "name": "Oslo"}])
+    assert "such as 'P299'" in cli("update", index, "--add", more, "--remove", tmp_path / "gone.txt", code=1).err
+    assert "--overwrite" in cli("index", more, "--out", index, "--model", "none", code=1).err
+    assert (index / "_manifest.json").read_text() == manifest
+
+
+def test_nil_clusters_cross_scripts_and_link_after_an_update(cli, tmp_path, places):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    index = build_index(tmp_path, places)
+    names = [
+        ("Ulaanbaatar", "en"),
+        ("ULAANBAATAR", "en"),
+        ("Ulaanbaatar", "de"),
+        ("Улаанбаатар", "mn"),
+        ("Lovelace", "en"),
+        ("1999", "en"),
+    ]
+    table = pa.Table.from_pylist(
+        [samples.document(name, name, id=str(n), lang=lang) for n, (name, lang) in enumerate(names)]
+    )
+    pq.write_table(Linker.load(index).link(table), tmp_path / "links.parquet")
+    command = ["nil-clusters", tmp_path / "links.parquet", "--index", index, "--out", tmp_path / "new.jsonl"]
+    cli(*command)
+    first, second = read_lines(tmp_path / "new.jsonl")
+    assert (first["name"], first["popularity"], first["names"]["mn"], second["name"]) == (
+        "Ulaanbaatar",
+        4,
+        ["Улаанбаатар"],
+        "Lovelace",
+    )
+    assert "--overwrite" in cli(*command, code=1).err
+    cli("update", index, "--add", tmp_path / "new.jsonl")
+    assert Linker.load(index).link(table)["entity_id"].to_pylist() == [first["id"]] * 4 + [second["id"], "NIL"]

@@ -1,0 +1,164 @@
+"""`mel-ray link` and `index` on a real Ray."""
+
+import fcntl
+import gzip
+import json
+import os
+import shutil
+
+import duckdb
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from mel_ray import Linker
+from mel_ray.distributed.resources import GIB, Plan
+from mel_ray.distributed.stages import Stream
+from tests import samples
+from tests.samples import answers, made_up_documents, read_lines, rows, write_lines
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+
+def stamps(folder):
+    return {file.name: file.stat().st_mtime_ns for file in folder.glob("*.parquet")}
+
+
+def test_index_and_link_agree_with_the_linker_on_both_shard_routes(cli, tmp_path, tiny_model):
+    places = samples.made_up_places(2500)
+    # Over the size at which entities are read by Ray tasks rather than by the driver.
+    kb = write_lines(tmp_path / "kb.jsonl", [place | {"note": "x" * 400} for place in places])
+    documents = made_up_documents(places, 120)
+    pq.write_table(pa.Table.from_pylist(documents), tmp_path / "documents.parquet")
+    ran = cli("index", kb, "--out", tmp_path / "index", "--model", tiny_model, "--shards", 4)
+    assert "2,500 entities in 4 shard(s)" in ran.out
+    expected = Linker.load(tmp_path / "index").link(pa.Table.from_pylist(documents))
+    for mode, workers in (("mapped", 1), ("actors", 2)):
+        out, settings = tmp_path / mode, ["--set", f"shard_mode={mode}", "--set", f"part_kib={4 * workers}"]
+        cli(
+            "link",
+            tmp_path / "documents.parquet",
+            "--index",
+            tmp_path / "index",
+            "--out",
+            out,
+            "--workers",
+            workers,
+            *settings,
+        )
+        assert answers(out) == answers(expected)
+    assert (
+        len(pd.read_parquet(out))
+        == duckdb.sql(f"select count(*) from '{out}/**/*.parquet'").fetchone()[0]
+        == len(expected)
+    )
+    assert (
+        json.loads(cli("evaluate", out, "--gold", tmp_path / "documents.parquet", "--json").out)["overall"]["accuracy"]
+        > 0.9
+    )
+
+
+def test_reruns_never_double_or_replace_rows(cli, tmp_path, places, places_index):
+    corpus, out = tmp_path / "corpus", tmp_path / "corpus" / "links"
+    first = write_lines(corpus / "a.jsonl", made_up_documents(places, 100))
+    command = ["link", corpus, "--index", places_index, "--out", out, "--set", "part_kib=4"]
+    cli(*command)
+    before, written = rows(out), stamps(out)
+    assert len(written) > 3
+
+    first.touch()
+    assert "Nothing new" in cli(*command).out
+    first = first.rename(corpus / "moved.jsonl")
+    assert "Nothing new" in cli(*command).out
+    assert "nil_rate was None and is now 0.5" in cli(*command, "--nil-rate", 0.5, code=1).err
+    assert stamps(out) == written
+
+    lost = sorted(written)[1]
+    (out / lost).unlink()
+    del written[lost]
+    more = made_up_documents(places, 5, seed=1)
+    write_lines(corpus / "b.jsonl", more)
+    cli(*command)
+    assert stamps(out).items() > written.items()
+    assert [row for row in rows(out) if row["doc_id"].startswith("en-0")] == before
+    assert len(rows(out)) == len(before) + sum(len(one["mentions"]) for one in more)
+
+    first.write_text(first.read_text().replace("river", "rover", 1))
+    assert "has changed since it was linked" in (refused := cli(*command, code=1).err) and "--overwrite" in refused
+    first.unlink()
+    (out / "notes.md").write_text("mine")
+    cli(*command, "--overwrite")
+    (out / "notes.md").unlink()
+    assert {row["doc_id"] for row in rows(out)} == {one["id"] for one in more}
+
+
+def test_bad_and_empty_records_are_counted_and_set_aside(cli, tmp_path, places):
+    good = made_up_documents(places, 40)
+    odd = [
+        {"id": "blank", "text": " "},
+        {"id": "none", "text": "x", "mentions": []},
+        good[0],
+        {"id": "raw", "text": f"We left {places[3]['name']} in 1999."},
+    ]
+    file = write_lines(
+        tmp_path / "in" / "a.jsonl",
+        [*good[:20], {"id": "bad", "text": "x", "mentions": [{"start": 1, "end": 0}]}, *odd, *good[20:]],
+    )
+    (tmp_path / "in" / "empty.jsonl").touch()
+    whole = gzip.compress(json.dumps(good[1] | {"id": "late"}).encode())
+    (tmp_path / "in" / "b.jsonl.gz").write_bytes(whole[:-9])
+    out = tmp_path / "links"
+    command = [
+        "link",
+        tmp_path / "in",
+        "--kb",
+        write_lines(tmp_path / "kb.jsonl", places),
+        "--model",
+        "none",
+        "--out",
+        out,
+    ]
+    assert "Cannot read" in cli(*command, code=1).err
+    assert "unfinished" in cli("evaluate", out, "--gold", file, code=1).err
+
+    (tmp_path / "in" / "b.jsonl.gz").write_bytes(whole)
+    assert "46 read = 43 linked + 2 empty + 1 rejected" in cli(*command).out
+    (reject,) = read_lines(next((out / "_rejects").iterdir()))
+    assert (reject["file"], reject["record"]) == (str(file), 21) and "reversed" in reject["reason"]
+    assert [row["entity_id"] for row in rows(out) if row["doc_id"] == "raw"] == ["P3"]
+    assert sum(row["doc_id"] == good[0]["id"] for row in rows(out)) == 2 * len(good[0]["mentions"])
+    assert repr(good[0]["id"]) in cli("evaluate", out, "--gold", write_lines(tmp_path / "gold.jsonl", good), code=1).err
+    assert "over the budget of 1%" in cli(*command, "--max-rejected", 0.01, code=1).err
+
+
+def test_what_cannot_work_is_refused_before_any_work(cli, tmp_path, places, places_index):
+    file, out = write_lines(tmp_path / "a.jsonl", made_up_documents(places, 2)), tmp_path / "links"
+    command = ["link", file, "--index", places_index, "--out", out]
+    assert "9999 worker(s) x (1 CPUs, 0 GPUs) = 9999 CPUs" in cli(*command, "--workers", 9999, code=1).err
+    assert "no such column" in cli(*command, "--keep", "sorce", code=1).err
+    assert "holds other files" in cli(*command[:-1], places_index, code=1).err.replace(
+        "holds 'index'", "holds other files"
+    )
+
+    broken = shutil.copytree(places_index, tmp_path / "broken")
+    shard = next(broken.glob("shards/*/spellings.faiss"))
+    shard.write_bytes(shard.read_bytes()[:50])
+    assert f"{shard} is truncated" in cli("link", file, "--index", broken, "--out", out, code=1).err
+    assert not out.exists()
+
+    out.mkdir()
+    fcntl.flock(handle := os.open(out, os.O_RDONLY), fcntl.LOCK_EX)
+    assert "Another job is writing" in cli(*command, code=1).err
+    os.close(handle)
+
+
+def test_an_item_that_kills_its_worker_ends_the_job(monkeypatch):
+    from mel_ray.distributed import stages
+    from mel_ray.distributed.runtime import ray_session
+    from mel_ray.errors import MelRayError
+
+    monkeypatch.setattr(stages, "RETRIES", 1)
+    plan = Plan(workers=1, cpus=1, gpus=0, node_memory=GIB)
+    with pytest.raises(MelRayError, match="gave up after retrying"), ray_session():
+        list(Stream.of([1], plan).in_actors(lambda: os._exit))
