@@ -64,7 +64,7 @@ class Cluster:
             "RAY_AUTH_TOKEN": self.token,
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # A second node is refused without it.
             # Notices a lost node in seconds rather than in half a minute.
             "RAY_health_check_period_ms": "1000",
         }

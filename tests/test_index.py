@@ -140,3 +140,12 @@ def test_nil_clusters_cross_scripts_and_link_after_an_update(cli, tmp_path, plac
     assert "--overwrite" in cli(*command, code=1).err
     cli("update", index, "--add", tmp_path / "new.jsonl")
     assert Linker.load(index).link(table)["entity_id"].to_pylist() == [first["id"]] * 4 + [second["id"], "NIL"]
+
+
+def test_a_cache_spares_a_second_build(tmp_path, places, monkeypatch):
+    cache = str(tmp_path / "cache")
+    build_index(tmp_path / "first", places, vector_cache=cache)
+    monkeypatch.delattr(build, "write_shard")
+    assert (
+        entity_of(Linker.load(build_index(tmp_path / "second", places, vector_cache=cache)), places[3]["name"]) == "P3"
+    )

@@ -50,7 +50,7 @@ def test_index_and_link_agree_with_the_linker_on_both_shard_routes(cli, tmp_path
         assert answers(out) == answers(expected)
     assert (
         len(pd.read_parquet(out))
-        == duckdb.sql(f"select count(*) from '{out}/**/*.parquet'").fetchone()[0]
+        == duckdb.sql(f"select count(*) from '{out}/**/*.parquet'").fetchall()[0][0]
         == len(expected)
     )
     assert (
@@ -120,7 +120,7 @@ def test_bad_and_empty_records_are_counted_and_set_aside(cli, tmp_path, places):
         out,
     ]
     assert "Cannot read" in cli(*command, code=1).err
-    assert "unfinished" in cli("evaluate", out, "--gold", file, code=1).err
+    assert "unfinished" in cli("evaluate", out, "--gold", write_lines(tmp_path / "gold.jsonl", good), code=1).err
 
     (tmp_path / "in" / "b.jsonl.gz").write_bytes(whole)
     assert "46 read = 43 linked + 2 empty + 1 rejected" in cli(*command).out

@@ -123,11 +123,12 @@ def test_headlines_and_language_codes_change_nothing(linker, change, lang):
     assert [row["entity_id"] for row in found] == ["Q7186", "Q270", "Q142"]
 
 
-def test_a_sole_candidate_does_not_win_by_default(linker):
+def test_a_sole_candidate_does_not_win_by_default(example_index):
     statistician = (
         "Michael Jordan is a professor of statistics at Berkeley who studies Bayesian inference and machine learning."
     )
     athlete = "Michael Jordan scored forty points in the basketball final."
+    linker = Linker.load(example_index, nil_rate=0.8)
     assert [entity_of(linker, text, "Michael Jordan") for text in (statistician, athlete)] == ["NIL", "Q41421"]
 
 

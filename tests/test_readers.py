@@ -84,6 +84,7 @@ def test_own_column_names(tmp_path):
         ("id,name\n1,Paris, Texas\n", "record 2: it has 3 cells"),
         ("id,name,name\n1,a,b\n", "two columns named 'name'"),
         ("id,name,popularity\n1,a,high\n", "plain number"),
+        ("id;name;popularity\n1;a;1.200\n", "thousands or a fraction"),
         ("id,name\nNIL,a\n", "'NIL', which is reserved"),
     ],
 )

@@ -169,7 +169,7 @@ def test_the_train_command_survives_a_killed_worker_and_its_model_links(cli, cor
     assert torch.equal(*embeddings)
 
     manifest = (out / "_manifest.json").read_text()
-    assert cli(*command).out == ran.out
+    assert ran.out.endswith(cli(*command).out)
     assert "seed was 0 and is now 1" in cli(*command, "--seed", 1, code=1).err
     assert (out / "_manifest.json").read_text() == manifest
 

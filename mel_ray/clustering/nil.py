@@ -91,11 +91,13 @@ def cluster(surfaces: Sequence[Surface], spelling: SpellingModel, threshold: flo
 def proposed_entity(group: Sequence[Surface]) -> Entity:
     written = sum((surface.written for surface in group), Counter())
     ranked = sorted(written, key=lambda one: (-written[one], one[0], one[1] or ""))[:_MOST_NAMES]
-    name, names = ranked[0][0], defaultdict(list)
+    texts: Counter[str] = Counter()
+    names = defaultdict(list)
     for text, lang in ranked:
+        texts[text] += written[text, lang]
         if lang:
             names[lang].append(text)
-    aliases = list(dict.fromkeys(text for text, _ in ranked if text != name))
+    name, *aliases = (text for text, _ in texts.most_common())
     return Entity(
         id=f"new-{fingerprint(group[0].key)}", name=name, aliases=aliases, names=dict(names), popularity=written.total()
     )

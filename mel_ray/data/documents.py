@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -50,9 +51,10 @@ def primary_language(code: str) -> str | None:
 
 def _offset(value: Any, what: str) -> int:
     text = as_text(value, f"`{what}`").strip()
-    if not re.fullmatch(r"-?\d{1,18}([.,]0+)?", text):
-        raise BadRecordError(f"a mention's `{what}` is {text or 'missing'}; it must be a whole number")
-    return int(re.split(r"[.,]", text)[0])
+    with suppress(ValueError):
+        if (number := float(text.removesuffix(",0"))).is_integer():
+            return int(number)
+    raise BadRecordError(f"a mention's `{what}` is {text or 'missing'}; it must be a whole number")
 
 
 def _explain_mismatch(text: str, start: int, end: int, stated: str) -> str:

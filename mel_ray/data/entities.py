@@ -85,7 +85,7 @@ def _mapping(value: Any, what: str) -> dict[str, Any]:
 
 def _popularity(value: Any) -> float | None:
     text = as_text(value, "`popularity`").strip()
-    if not text:
+    if text.casefold() in ("", "na", "n/a", "#n/a", "nan", "null", "none"):
         return None
     grouped = _THOUSANDS.fullmatch(text)
     try:

@@ -12,7 +12,7 @@ from mel_ray.errors import MelRayError
 
 MANIFEST = "_manifest.json"
 FORMAT_VERSION = 1
-_WRITTEN_BY = {"index": "mel-ray index", "model": "mel-ray train", "links": "mel-ray link"}
+_WRITTEN_BY = {"index": "mel-ray index", "shards": "mel-ray index", "model": "mel-ray train", "links": "mel-ray link"}
 
 
 def fingerprint(*values: Any) -> str:

@@ -13,7 +13,8 @@ from mel_ray.errors import MelRayError
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
-_SURPLUS = "\0surplus"
+_FAULT = "\0fault"
+_POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 def _find_header(file: Location, lines: list[str], choices: Sequence[Sequence[str]]) -> int:
@@ -55,9 +56,13 @@ def _rows(
             if "".join(cells).strip() and [header_key(cell) for cell in cells] != header:
                 row = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
                 if "".join(cells[len(header) :]).strip():
-                    row[_SURPLUS] = (
+                    row[_FAULT] = (
                         f"it has {len(cells)} cells under {len(header)} headers; quote cells that hold {delimiter!r}"
                     )
+                # Semicolons come from countries where the comma is the decimal point, but not only from those.
+                number = row.get(header_key(options.columns.get("popularity", "popularity")), "").strip()
+                if delimiter == ";" and _POINT_OR_THOUSANDS.fullmatch(number):
+                    row[_FAULT] = f"the popularity {number} could be thousands or a fraction; write it without grouping"
                 yield line, row
             line = skipped + reader.line_num + 1
     except csv.Error as error:
@@ -77,7 +82,7 @@ def _check_header(file: Location, cells: list[str], options: ReadOptions) -> lis
 
 
 def _record(file: Location, line: int, row: dict[str, Any]) -> Record:
-    fault = row.pop(_SURPLUS, "")
+    fault = row.pop(_FAULT, "")
     record = Record.of(file, line, row)
     return record._replace(fault=fault) if fault else record
 
@@ -92,7 +97,7 @@ def document_rows(file: Location, text: IO[str], options: ReadOptions) -> Iterat
 
     def document_of(numbered: tuple[int, dict[str, Any]]) -> Any:
         fields = rename_fields(numbered[1], options.columns)
-        joinable = fields.get("id") and fields.get("text") and row_mention(fields) and _SURPLUS not in fields
+        joinable = fields.get("id") and fields.get("text") and row_mention(fields) and _FAULT not in fields
         return (fields["id"], fields["text"]) if joinable else numbered[0]
 
     for _, group in groupby(_rows(file, text, [("text",), ("mention",)], options), document_of):

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 WANTED_RECALL = 0.97
 RECALL_AT = 100
-_RESCORED = 4
+_RESCORED = 6
 _FEWEST_TO_COMPRESS = 2000
 _SAMPLE_QUERIES = 200
 _BLOCK = 1 << 15
@@ -74,7 +74,7 @@ def _tune(index: Any, codes: Codes, rng: np.random.Generator) -> tuple[int, floa
     queries = dequantise(codes[rng.choice(len(codes), _SAMPLE_QUERIES, replace=False)])
     queries = queries[queries.any(axis=1)]
     cut = _exact_cut(codes, queries, RECALL_AT)[:, None] - 1e-5
-    probes = 2
+    probes = max(2, index.nlist // 100)
     while True:
         probes = min(index.nlist, probes * 3 // 2)
         found = (_rescored(index, codes, queries, RECALL_AT, probes)[1] >= cut).sum(axis=1)
@@ -94,7 +94,8 @@ def write_index(codes: Codes, file: Path, compressed: bool) -> dict[str, Any]:
     lists = min(int(2 * count**0.5), count // 40)
     width = next(width for width in ((4, 2, 1) if dimensions > 256 else (2, 1)) if dimensions % width == 0)
     kind = f"IVF{lists},PQ{dimensions // width}x4fs"
-    index, rng = faiss.index_factory(dimensions, kind, faiss.METRIC_INNER_PRODUCT), np.random.default_rng(0)
+    # Unit vectors rank alike by distance and by product, but compression disturbs short distances far less.
+    index, rng = faiss.index_factory(dimensions, kind, faiss.METRIC_L2), np.random.default_rng(0)
     index.cp.niter, index.pq.cp.niter = 8, 10
     index.train(dequantise(codes[np.sort(rng.choice(count, 40 * lists, replace=False))]))
     _add(index, codes)

@@ -82,7 +82,8 @@ class _TrainJob:
         settings, scan = self.settings, self.engine.scan
         counted = tally(scan, self.train, settings.max_rejected)
         self.labelled = usable_labels(scan, self.kb, counted, tally(scan, self.dev, settings.max_rejected))
-        self.parts = prepare_parts(self.engine, self.kb, self.run)
+        # A repeated id should not wait to be found until the encoder has been trained.
+        self.parts = None if settings.ranker_only else prepare_parts(self.engine, self.kb, self.run)
         usable = sum(count for entity, count in counted.labels.items() if entity in self.labelled)
         share, model = min(1.0, settings.ranker_mentions / counted.labels.total()), self.base
         if not settings.ranker_only:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 import psutil
 
-from mel_ray.data.manifests import fingerprint, is_finished, write_json, write_manifest
+from mel_ray.data.manifests import fingerprint, is_finished, read_manifest, write_json, write_manifest
 from mel_ray.data.ragged import offsets_of
 from mel_ray.data.readers import find_files
 from mel_ray.data.records import ReadOptions, check_reject_budget, write_rejects
@@ -159,9 +159,47 @@ class IndexBuild:
 
     def run(self, engine: Engine, parts: list[Part] | None = None) -> IndexVersion:
         """`parts` are its entities, if they have been prepared already."""
+        place, model = self.place, self.model.fingerprint()
+        cached = self._cached_shards()
+        if cached and is_finished(cached):
+            self._begin()
+            content = read_manifest(cached, "shards")["content"]
+            for name in (entry["name"] for entry in content["shards"]):
+                (cached / name).copy_folder_to(place / SHARDS / name)
+        else:
+            content = self._build(engine, parts or prepare_parts(engine, self.source, place / WORK / self.fingerprint))
+            if cached and not content["rejected"]:
+                for name in (entry["name"] for entry in content["shards"]):
+                    (place / SHARDS / name).copy_folder_to(cached / name)
+                write_manifest(cached, "shards", {"content": content})
+        manifest = {
+            "fingerprint": self.fingerprint,
+            "inputs": self.inputs,
+            "settings": self.choices,
+            "model": model,
+            "encoder": self.model.encoder_id,
+            "updates": 0,
+            **content,
+        }
+        write_manifest(place, "index", manifest)
+        self._sweep(IndexVersion(place, manifest))
+        return IndexVersion.current(place)
+
+    def _cached_shards(self) -> Location | None:
+        """Shards depend on neither ranker nor priors, so a refitted model can take them as they are."""
+        if not self.settings.vector_cache:
+            return None
+        encoders = self.model.encoder_id, Location.of(self.model.spelling).content_hash()
+        key = fingerprint(sorted(self.inputs.values()), self.choices, encoders)
+        return Location.of(self.settings.vector_cache) / SHARDS / key
+
+    def _begin(self) -> Location:
+        write_json(self.place / WORK / "build.json", self.inputs)  # Marks the folder as ours while it is unfinished.
+        self.model.save(model := self.place / MODELS / self.model.fingerprint())
+        return model
+
+    def _build(self, engine: Engine, parts: list[Part]) -> dict[str, Any]:
         settings, place = self.settings, self.place
-        parts = parts or prepare_parts(engine, self.source, place / WORK / self.fingerprint)
-        write_json(place / WORK / "build.json", self.inputs)  # Marks the folder as ours while it is unfinished.
         entities, vectors = sum(len(part.ids) for part in parts), sum(part.vectors for part in parts)
         rejects = [reject for part in parts for reject in part.rejects]
         if rejects:
@@ -170,26 +208,10 @@ class IndexBuild:
             log.warning("%d entities were set aside in %s. One is %s.", len(rejects), place / REJECTS, rejects[0])
         if not entities:
             raise MelRayError(f"There is no entity in {', '.join(settings.entities)}.")
-        model = self.model.fingerprint()
-        self.model.save(place / MODELS / model)
         cache = Location.of(settings.vector_cache) if settings.vector_cache else place / WORK / "vectors"
-        encoder = EncoderPlan(place / MODELS / model, settings.precision, cache)
-        count = settings.shards or shard_count(vectors)
+        encoder, count = EncoderPlan(self._begin(), settings.precision, cache), settings.shards or shard_count(vectors)
         shards = write_shards(engine, place, parts, encoder, count, wants_compression(settings.search, vectors))
-        manifest = {
-            "fingerprint": self.fingerprint,
-            "inputs": self.inputs,
-            "settings": self.choices,
-            "model": model,
-            "encoder": self.model.encoder_id,
-            "entities": entities,
-            "rejected": len(rejects),
-            "updates": 0,
-            "shards": shards,
-        }
-        write_manifest(place, "index", manifest)
-        self._sweep(IndexVersion(place, manifest))
-        return IndexVersion.current(place)
+        return {"entities": entities, "rejected": len(rejects), "shards": shards}
 
     def _sweep(self, built: IndexVersion) -> None:
         """The version before stays, for jobs that are still reading it."""

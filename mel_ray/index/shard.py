@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mel_ray.compiled import compiled
 from mel_ray.data.ragged import Floats, Ints, Ragged
-from mel_ray.dense.quantised import Vectors
+from mel_ray.dense.quantised import Vectors, dequantise
 from mel_ray.dense.search import VectorSearch, best_cosines
 from mel_ray.index.shard_writer import ENTITIES
 from mel_ray.names.postings import Postings, WeightedTerms, best_entities, offer
@@ -132,7 +132,13 @@ class Shard:
         return features
 
     def context_cosines(self, rows: Ints, queries: Ints, vectors: Sequence[Vectors]) -> Floats:
-        return np.stack([best_cosines(one, queries, self._arrays["entities"], rows, rows + 1) for one in vectors], 1)
+        """Of each kind of vector with the entity's; then of the last, leaving out what the name alone explains."""
+        entities, names, firsts = self._arrays["entities"], self._arrays["names"], self._arrays["entity_vectors"][rows]
+        cosines = [best_cosines(one, queries, entities, rows, rows + 1) for one in vectors]
+        ours = best_cosines(vectors[-1], queries, names, firsts, firsts + 1)
+        theirs = best_cosines(dequantise(entities[rows]), np.arange(len(rows)), names, firsts, firsts + 1)
+        partial = (cosines[-1] - ours * theirs) / np.sqrt(np.maximum((1 - ours**2) * (1 - theirs**2), 0.02))
+        return np.stack([*cosines, partial], 1)
 
     def describe(self, rows: Ints, columns: Sequence[str]) -> pa.Table:
         return self._table.select(columns).take(rows)

@@ -2,8 +2,9 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from mel_ray.data.documents import Document, Mention
 from mel_ray.data.hashes import text_hash
@@ -24,25 +25,31 @@ def folds_with_priors(
         yield own, Priors.of(Counter(counts) - count_links(own))
 
 
-def _respelled(document: Document, seed: int) -> Document:
-    rng, spellings = random.Random(text_hash(document.id, seed)), {}
-    text: list[str] = []
+def rewritten(document: Document, rewrite: Callable[[str, Mention], str]) -> Document:
+    """With other text in each mention's place. A mention that overlaps an earlier one is dropped."""
+    pieces: list[str] = []
     mentions: list[Mention] = []
     read = written = 0
     for mention in document.mentions or ():
-        if mention.start < read:
-            continue
-        surface = document.surface(mention)
-        if surface not in spellings:
-            spelling = Spelling.of(surface)
-            for _ in range(rng.choice((1, 1, 2, 3)) if spelling.roman else 0):
-                spelling = respell(spelling, rng)
-            spellings[surface] = spelling.roman.title() or surface
-        text += [document.text[read : mention.start], spellings[surface]]
-        start = written + mention.start - read
-        read, written = mention.end, start + len(spellings[surface])
-        mentions.append(mention._replace(start=start, end=written))
-    return replace(document, text="".join(text) + document.text[read:], mentions=mentions)
+        if mention.start >= read:
+            pieces += [document.text[read : mention.start], rewrite(document.surface(mention), mention)]
+            start = written + len(pieces[-2])
+            read, written = mention.end, start + len(pieces[-1])
+            mentions.append(mention._replace(start=start, end=written))
+    return replace(document, text="".join(pieces) + document.text[read:], mentions=mentions)
+
+
+def _respelled(document: Document, seed: int) -> Document:
+    rng = random.Random(text_hash(document.id, seed))
+
+    @cache
+    def other_spelling(surface: str) -> str:
+        spelling = Spelling.of(surface)
+        for _ in range(rng.choice((1, 1, 2, 3)) if spelling.roman else 0):
+            spelling = respell(spelling, rng)
+        return spelling.roman.title() or surface
+
+    return rewritten(document, lambda surface, _: other_spelling(surface))
 
 
 def respelled(documents: Sequence[Document], seed: int) -> list[Document]:

@@ -58,7 +58,7 @@ def _context_cosines(
         wanted = _to_read(candidates, belief, read_all) & (read is not None)
         contexts = read(wanted) if read is not None and wanted.any() else None
     known = wanted[owners] & (candidates.column("described")[chosen] | (candidates.contexts is not None))
-    cosines = np.zeros((len(chosen), 2), np.float32)
+    cosines = np.zeros((len(chosen), 3), np.float32)
     if contexts is not None and known.any():
         queries = (np.cumsum(wanted) - 1)[owners[known]]
         cosines[known] = catalog.context_cosines(candidates.entities[chosen][known], queries, contexts)
@@ -66,7 +66,7 @@ def _context_cosines(
     offsets, mass = offsets_of(np.bincount(owners, minlength=count)), row_sums(weights, owners, count) + 1e-9
     absolute: Columns = {}
     relative: Columns = {"read": known}
-    for name, values in zip(("mention", "passage"), cosines.T, strict=True):
+    for name, values in zip(("mention", "passage", "beyond_name"), cosines.T, strict=True):
         leads = (values - (row_sums(weights * values, owners, count) / mass)[owners]) * known
         spread = row_maxima(np.abs(leads), offsets)[owners]
         absolute |= {name: 2 * values, f"{name}_lead": 6 * leads}

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from mel_ray.data.ragged import Ints
 from mel_ray.ranking.local_features import Columns, Features
 
-_WIDTH = 48
+_WIDTH = 64
 NIL_COLUMN, MISSED_COLUMN = 0, 1
 
 

@@ -92,6 +92,9 @@ class Trainer:
         transformer.get_input_embeddings().requires_grad_(not recipe.freeze_embeddings)
         if getattr(transformer, "pooler", None) is not None:
             transformer.pooler.requires_grad_(False)  # Unused, and DDP would wait for its gradient.
+        if device.type == "cpu":
+            # Fused attention's backward pass in bf16 takes as long there as all the rest of a step.
+            transformer.set_attn_implementation("eager")
         for module in transformer.modules():
             if isinstance(module, nn.Dropout):
                 module.p = recipe.dropout

@@ -1,0 +1,38 @@
+"""Running `mel-ray` as users do, with its time and peak memory."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+_MEL_RAY = Path(sys.executable).parent / "mel-ray"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_gib: float
+    """Proportional set size of all its processes, which counts shared pages once."""
+
+
+def mel_ray(*arguments) -> Cost:
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen([_MEL_RAY, *map(str, arguments)])
+    while True:
+        try:
+            if process.wait(5):
+                raise SystemExit(f"Failed: mel-ray {' '.join(map(str, arguments))}")
+            return Cost(time.perf_counter() - started, peak / 2**30)
+        except psutil.TimeoutExpired:
+            with suppress(psutil.Error):
+                peak = max(
+                    peak, sum(one.memory_full_info().pss for one in [process, *process.children(recursive=True)])
+                )
+
+
+def evaluate(links: Path, gold: Path) -> dict:
+    return json.loads(subprocess.check_output([_MEL_RAY, "evaluate", links, "--gold", gold, "--json"]))

@@ -1,0 +1,95 @@
+"""Detection, and NIL clusters: python -m benchmarks.raw_text DATA"""
+
+import shutil
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import typer
+
+from benchmarks.commands import evaluate, mel_ray
+from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
+from mel_ray.clustering.nil import cluster, nil_surfaces
+from mel_ray.data.hashes import lottery
+from mel_ray.data.records import NIL
+from mel_ray.model import Model
+from mel_ray.names.keys import native_key
+from mel_ray.names.spelling import SpellingModel
+from mel_ray.settings import DEFAULT_MODEL, NO_ENCODER
+
+_REMOVED_SHARE = 0.25
+
+
+def _index(space: Workspace, kb: str) -> Path:
+    index = space.work / "accuracy" / f"index-{kb}-labse"
+    mel_ray(
+        "index", space.kb_file(kb), "--out", index, "--model", DEFAULT_MODEL, "--vector-cache", space.work / "vectors"
+    )
+    return index
+
+
+def detection(space: Workspace, name: str) -> dict:
+    documents, folder = space.documents(name, "test"), space.work / "raw" / name
+    raw = write_lines(folder / "raw.jsonl", ({"id": one.id, "lang": one.lang, "text": one.text} for one in documents))
+    cost = mel_ray("link", raw, "--index", _index(space, "wikidata"), "--out", folder / "links", "--overwrite")
+    return evaluate(folder / "links", space.data / name / "test") | {
+        "documents_a_second": len(documents) / cost.seconds
+    }
+
+
+def b_cubed(gold: Sequence[Hashable], groups: Sequence[Hashable]) -> dict[str, float]:
+    shared, in_gold, in_group = Counter(zip(gold, groups, strict=True)), Counter(gold), Counter(groups)
+    precision = sum(count**2 / in_group[group] for (_, group), count in shared.items()) / len(gold)
+    recall = sum(count**2 / in_gold[entity] for (entity, _), count in shared.items()) / len(gold)
+    return {"precision": precision, "recall": recall, "f1": 2 * precision * recall / (precision + recall)}
+
+
+def clustering(space: Workspace, split: str) -> dict:
+    """Over the mentions of removed entities that were answered NIL: the other NILs have no identity in the labels."""
+    removed = {entity.id for entity in space.entities("bible") if lottery(entity.id, 7) < _REMOVED_SHARE}
+    index, links = space.work / "raw" / "thinned", space.work / "raw" / f"thinned-{split}"
+    shutil.rmtree(index, ignore_errors=True)
+    shutil.copytree(_index(space, "bible"), index)
+    (ids := index.with_suffix(".txt")).write_text("\n".join(sorted(removed)))
+    mel_ray("update", index, "--remove", ids)
+    mel_ray("link", space.data / "bible" / split, "--index", index, "--out", links, "--overwrite")
+    table = pq.read_table(links)
+    groups = cluster(nil_surfaces(table.to_batches()), SpellingModel.load(Model.named(NO_ENCODER).spelling))
+    group_of = {surface.key: number for number, group in enumerate(groups) for surface in group}
+    labels = {
+        (doc.id, one.start, one.end): one.entity for doc in space.documents("bible", split) for one in doc.mentions
+    }
+    rows = [
+        (labels[row["doc_id"], row["start"], row["end"]], row["mention"])
+        for row in table.to_pylist()
+        if row["entity_id"] == NIL
+    ]
+    gold, surfaces = zip(*(row for row in rows if row[0] in removed), strict=True)
+    keys = list(map(native_key, surfaces))
+    return {
+        "equal surface": b_cubed(gold, surfaces) | {"mentions": len(gold)},
+        "equal match key": b_cubed(gold, keys),
+        "nil-clusters": b_cubed(gold, [group_of.get(key, key) for key in keys]),
+    }
+
+
+def main(data: Path, work: Path = DEFAULT_WORK) -> None:
+    space, rows = Workspace(data, work), []
+    for name in ("hipe", "wikipedia"):
+        scores = space.result(f"raw/{name}", lambda name=name: detection(space, name))
+        for lang, own in (scores["languages"] | {"overall": scores["overall"]}).items():
+            rows.append([f"{name} {lang}", *own["detection"].values(), *own["end_to_end"].values()])
+        print(f"{name}: {scores['documents_a_second']:.1f} documents a second")
+    print(markdown(["", "span precision", "recall", "F1", "(span, entity) precision", "recall", "F1"], rows))
+    clusters = space.result("raw/clusters", lambda: clustering(space, "test"))
+    print(
+        markdown(
+            ["B-cubed", "precision", "recall", "F1"],
+            [[name, *list(own.values())[:3]] for name, own in clusters.items()],
+        )
+    )
+
+
+if __name__ == "__main__":
+    typer.run(main)
