@@ -1,6 +1,5 @@
 """Detection, and NIL clusters: python -m benchmarks.raw_text DATA"""
 
-import shutil
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from pathlib import Path
@@ -48,12 +47,10 @@ def b_cubed(gold: Sequence[Hashable], groups: Sequence[Hashable]) -> dict[str, f
 def clustering(space: Workspace, split: str) -> dict:
     """Over the mentions of removed entities that were answered NIL: the other NILs have no identity in the labels."""
     removed = {entity.id for entity in space.entities("bible") if lottery(entity.id, 7) < _REMOVED_SHARE}
-    index, links = space.work / "raw" / "thinned", space.work / "raw" / f"thinned-{split}"
-    shutil.rmtree(index, ignore_errors=True)
-    shutil.copytree(_index(space, "bible"), index)
-    (ids := index.with_suffix(".txt")).write_text("\n".join(sorted(removed)))
-    mel_ray("update", index, "--remove", ids)
-    mel_ray("link", space.data / "bible" / split, "--index", index, "--out", links, "--overwrite")
+    kb = space.kb_file("bible-thinned", lambda: (one for one in space.entities("bible") if one.id not in removed))
+    links, documents = space.work / "raw" / f"thinned-{split}", space.data / "bible" / split
+    # Reading context would take most of the time, and decides among namesakes rather than about NIL.
+    mel_ray("link", documents, "--kb", kb, "--out", links, "--overwrite", "--set", "context=none")
     table = pq.read_table(links)
     groups = cluster(nil_surfaces(table.to_batches()), SpellingModel.load(Model.named(NO_ENCODER).spelling))
     group_of = {surface.key: number for number, group in enumerate(groups) for surface in group}

@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -76,7 +77,9 @@ def test_the_cluster_file_is_valid_pinned_and_closed():
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1] and "nightly" not in str(config)
 
 
-def test_a_cluster_with_another_ray_and_then_a_dead_one(cli):
+def test_a_cluster_with_another_ray_and_then_a_dead_one(cli, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+
     class OldRay(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
@@ -126,7 +129,7 @@ def test_the_embedded_ray_stays_on_loopback_dies_with_the_job_and_resumes(tmp_pa
     kept = {file: file.stat().st_mtime_ns for file in out.glob("*.parquet")}
 
     job = subprocess.Popen(command)
-    wait_for(lambda: started.extend(family(job)) or job.poll() is not None, "the rerun")
+    wait_for(lambda: started.extend(family(job)) or time.sleep(0.5) or job.poll() is not None, "the rerun")
     assert job.returncode == 0 and running(set(started)) == []
     assert [row[:2] for row in samples.answers(out)] == sorted(
         (one["id"], m["start"]) for one in documents for m in one["mentions"]

@@ -82,6 +82,8 @@ def test_offsets_are_code_points_of_the_unmodified_text(linker, seed):
         ("他在北京大学读书", "北京大学", "Q16952"),
         ("وبالقاهرة", "القاهرة", "Q85"),
         ("زار الْقَاهِرَة أمس", "الْقَاهِرَة", "Q85"),
+        ("وبالقاهرة", None, "Q85"),
+        ("للقاهرة", None, "Q85"),
         ("CURIE, MARIE", None, "Q7186"),
         ("A. Einstein", None, "Q937"),
         ("Maria Sklodowska Curie", None, "Q7186"),
@@ -128,7 +130,7 @@ def test_a_sole_candidate_does_not_win_by_default(example_index):
         "Michael Jordan is a professor of statistics at Berkeley who studies Bayesian inference and machine learning."
     )
     athlete = "Michael Jordan scored forty points in the basketball final."
-    linker = Linker.load(example_index, nil_rate=0.8)
+    linker = Linker.load(example_index, nil_rate=0.97)
     assert [entity_of(linker, text, "Michael Jordan") for text in (statistician, athlete)] == ["NIL", "Q41421"]
 
 

@@ -29,6 +29,8 @@ def configure_ray_data(block_bytes: int = 1) -> None:
     context.target_max_block_size, context.target_min_block_size = block_bytes, 1
     context.enable_progress_bars = context.print_on_execution_start = False
     context.raise_original_map_exception = True
+    # The limits on retries have no named parameter yet.
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
 
 
@@ -92,8 +94,6 @@ class Stream:
     def in_actors(self, start: Callable[[], Callable[[Any], Any]]) -> "Stream":
         """Each actor calls `start` once, and gives every item to what it returns."""
         plan = self._plan
-        # The two retry limits have no named parameter yet.
-        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         mapped = self.dataset.map_batches(
             _Worker,
             fn_constructor_args=(start, plan.threads),

@@ -23,7 +23,10 @@ SETTINGS = "MEL_RAY_JOB"
 _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 120
 _POLL_SECONDS = 1
 _POLLS_BEFORE_GIVING_UP = 60
-_TOKEN_REMEDY = "Put the cluster's token in RAY_AUTH_TOKEN, or its file's path in RAY_AUTH_TOKEN_PATH."
+_TOKEN_REMEDY = (
+    "Put the cluster's token in RAY_AUTH_TOKEN, or its file's path in RAY_AUTH_TOKEN_PATH. "
+    "For a cluster without authentication, set RAY_AUTH_MODE=disabled."
+)
 
 
 class _Client(JobSubmissionClient):  # type: ignore[misc]
@@ -43,7 +46,7 @@ class Cluster:
         if parts.scheme not in ("http", "https"):
             raise MelRayError(f"--address {address} is not the URL of Ray's Jobs API, such as http://127.0.0.1:8265.")
         self.address = parts.geturl().rstrip("/")
-        logging.getLogger("ray.dashboard").setLevel(logging.ERROR)
+        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
         for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
             os.environ.pop(name, None)  # Ray would prefer them to the address that the user named.
         with self._talking():

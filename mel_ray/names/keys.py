@@ -19,6 +19,10 @@ _OPTIONAL = re.compile(
 )
 _SAME_LETTER = str.maketrans("\u0131\u0649\u06cc\u06a9\u0671", "i\u064a\u064a\u0643\u0627")
 _LINE_BREAK = re.compile(r"[\u00ac\u00ad]\s*|(?<=\w)-\r?\n")
+_ATTACHED = re.compile(
+    "\u05d5?\u05e9?[\u05d1\u05dc\u05de\u05db\u05d4]|[\u05d5\u05e9]|[\u0648\u0641]?[\u0628\u0644\u0643]|[\u0648\u0641]"
+)
+_SHORTEST_STEM = 3
 _NOT_ROMAN = re.compile("[^a-z0-9+# ]")
 
 
@@ -66,3 +70,12 @@ def _script_of(character: str) -> int:
 def script_of(native: str) -> int:
     """The place in `SCRIPTS` of the first letter that is not Latin."""
     return 0 if native.isascii() else next(filter(None, map(_script_of, native)), 0)
+
+
+def without_prefixes(native: str) -> list[str]:
+    """What an Arabic or Hebrew key would be without a conjunction or preposition in front, the longest first."""
+    attached = _ATTACHED.match(native)
+    stems = [native[cut:] for cut in range(1, attached.end() + 1)] if attached else []
+    # After the preposition li, the article loses its alif.
+    stems += [f"\u0627{stem}" for stem in stems if stem.startswith("\u0644")]
+    return [stem for stem in stems if len(stem) >= _SHORTEST_STEM]

@@ -1,7 +1,7 @@
 """The candidates that a mention's text alone brings up, worked out once for each distinct text."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from mel_ray.dense.tokens import readable_name
 from mel_ray.index.catalog import Catalog
 from mel_ray.index.shard import Hits, Surfaces, TermQuery, VectorQuery
 from mel_ray.names import terms
-from mel_ray.names.keys import native_key, roman_key, script_of
+from mel_ray.names.keys import native_key, roman_key, script_of, without_prefixes
 from mel_ray.names.postings import WeightedTerms
 from mel_ray.names.spelling import Spelling, SpellingModel
 
@@ -84,7 +84,7 @@ class Shortlister:
     def __call__(self, mentions: Sequence[str]) -> list[Shortlist]:
         known = {text: self._cache[text] for text in mentions if text in self._cache}
         if new := [text for text in dict.fromkeys(mentions) if text not in known]:
-            made = dict(zip(new, self._look_up(list(map(Surface.of, new))), strict=True))
+            made = dict(zip(new, self._look_up(self._detached(list(map(Surface.of, new)))), strict=True))
             self._cache.update(made)
             known |= made
         return [known[text] for text in mentions]
@@ -95,6 +95,16 @@ class Shortlister:
         surfaces, spellings, names, *_ = zip(*(shortlists[owner] for owner in needed), strict=True)
         described = self._describe(surfaces, np.stack(spellings), np.stack(names))
         return self.catalog.compare(entities, queries, described).astype(np.float16)
+
+    def _detached(self, surfaces: list[Surface]) -> list[Surface]:
+        """A prefix is dropped only where the knowledge base has the name without it, and not with it."""
+        stems = {one.native: without_prefixes(one.native) for one in surfaces}
+        keys = [key for native, own in stems.items() if own for key in (native, *own)]
+        known = set(compress(keys, self.catalog.count(terms.whole_terms(keys)))) if keys else set()
+        found = (
+            next((key for key in (one.native, *stems[one.native]) if key in known), one.native) for one in surfaces
+        )
+        return [one if key == one.native else Surface.of(key) for one, key in zip(surfaces, found, strict=True)]
 
     def _describe(self, surfaces: Sequence[Surface], spellings: Halves, names: Halves) -> Surfaces:
         romans = [surface.roman for surface in surfaces]
