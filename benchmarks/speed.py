@@ -1,6 +1,7 @@
 """The product beside the plain script, on all of `wikipedia`: python -m benchmarks.speed DATA"""
 
 import random
+import shutil
 import time
 from pathlib import Path
 
@@ -13,11 +14,12 @@ from sentence_transformers import SentenceTransformer
 
 from benchmarks.commands import mel_ray
 from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
+from mel_ray import Linker
 from mel_ray.data.documents import Document
 from mel_ray.dense.hub import model_files
 from mel_ray.settings import FAST_MODEL
 
-_SAMPLE, _WINDOW, _TOP = 1024, 64, 100
+_SAMPLE, _WINDOW, _TOP = 768, 64, 100
 
 
 def plain_script(documents: list[Document], entities: int, dtype: torch.dtype) -> float:
@@ -34,9 +36,10 @@ def plain_script(documents: list[Document], entities: int, dtype: torch.dtype) -
     return _SAMPLE / (time.perf_counter() - started)
 
 
-def _indexing(space: Workspace, index: Path) -> dict:
-    cost = mel_ray("index", space.kb_file("wikidata"), "--out", index, "--model", FAST_MODEL, "--shards", 4)
-    return cost._asdict()
+def _indexing(space: Workspace, index: Path, cached: bool) -> dict:
+    cache = ["--vector-cache", space.work / "vectors"] if cached else []
+    cost = mel_ray("index", space.kb_file("wikidata"), "--out", index, "--model", FAST_MODEL, "--shards", 4, *cache)
+    return cost._asdict() | {"cached": cached}
 
 
 def _linking(space: Workspace, index: Path, entities: int) -> dict:
@@ -54,10 +57,6 @@ def _linking(space: Workspace, index: Path, entities: int) -> dict:
 
 def _updating(space: Workspace, index: Path) -> dict:
     """Adds a hundred of `bible`'s people to a copy of the index, and links their names."""
-    import shutil
-
-    from mel_ray import Linker
-
     copy = space.work / "speed" / "updated"
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(index, copy)
@@ -70,10 +69,10 @@ def _updating(space: Workspace, index: Path) -> dict:
     return cost._asdict() | {"linked": sum(found)}
 
 
-def main(data: Path, work: Path = DEFAULT_WORK) -> None:
+def main(data: Path, work: Path = DEFAULT_WORK, cached_vectors: bool = False) -> None:
     space, index = Workspace(data, work), work / "speed" / "index"
     entities = sum(1 for _ in space.entities("wikidata"))
-    built = space.result("speed/index", lambda: _indexing(space, index))
+    built = space.result("speed/index", lambda: _indexing(space, index, cached_vectors))
     linked = space.result("speed/link", lambda: _linking(space, index, entities))
     updated = space.result("speed/update", lambda: _updating(space, index))
     rate = linked["mentions"] / linked["seconds"]

@@ -10,6 +10,7 @@ import pyarrow as pa
 import ray
 from ray import cloudpickle
 from ray.data import ActorPoolStrategy, DataContext, Dataset, TaskPoolStrategy
+from ray.data.exceptions import ExecutionTimeoutError
 
 from mel_ray.data.records import Record
 from mel_ray.data.scans import Source
@@ -20,6 +21,8 @@ from mel_ray.errors import MelRayError
 RETRIES = 4
 """Ray would retry for ever, and a batch that kills its worker would hang the job."""
 _WORKERS_A_READER = 16
+# Spot machines can be long in coming, and a large shard long in building.
+_PATIENCE_HOURS = 6
 _ONE_AT_A_TIME: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow", "udf_modifying_row_count": True}
 
 
@@ -28,6 +31,7 @@ def configure_ray_data(block_bytes: int = 1) -> None:
     context = DataContext.get_current()
     context.target_max_block_size, context.target_min_block_size = block_bytes, 1
     context.enable_progress_bars = context.print_on_execution_start = False
+    context.execution_no_progress_timeout_s = _PATIENCE_HOURS * 3600
     context.raise_original_map_exception = True
     # The limits on retries have no named parameter yet.
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
@@ -115,9 +119,15 @@ class Stream:
         return self.dataset.map_batches(unwrap, num_cpus=min(self._plan.cpus, 1), **_ONE_AT_A_TIME)
 
     def __iter__(self) -> Iterator[Any]:
-        for bundle in self.dataset.iter_internal_ref_bundles():
-            for block in ray.get(list(bundle.block_refs)):
-                yield from map(_raised, _unpack(block) if len(block) else ())
+        try:
+            for bundle in self.dataset.iter_internal_ref_bundles():
+                for block in ray.get(list(bundle.block_refs)):
+                    yield from map(_raised, _unpack(block) if len(block) else ())
+        except ExecutionTimeoutError:
+            raise MelRayError(
+                f"Nothing finished for {_PATIENCE_HOURS} hours: the cluster has no room for {self._plan}. "
+                "Finished work is kept; run the same command when it has."
+            ) from None
 
 
 def _raised(item: Any) -> Any:

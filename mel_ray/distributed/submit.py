@@ -20,6 +20,11 @@ from mel_ray.errors import MelRayError
 from mel_ray.settings import JobSettings
 
 SETTINGS = "MEL_RAY_JOB"
+# With Ray's short delays, a task's retries are used up before its lost node has been noticed.
+_PATIENT_RETRIES = {
+    "RAY_task_actor_unavailable_retry_delay_base_ms": "5000",
+    "RAY_task_actor_unavailable_retry_max_delay_ms": "60000",
+}
 _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 120
 _POLL_SECONDS = 1
 _POLLS_BEFORE_GIVING_UP = 60
@@ -75,7 +80,9 @@ class Cluster:
         values = settings.model_dump(exclude_unset=True, exclude={"address"})
         # In hex, because Ray expands $NAMES in environment values, and a path may hold a $.
         job = json.dumps([settings.job, values]).encode().hex()
-        environment = WORKER_ENVIRONMENT | {ON_CLUSTER: "1", "RAY_USAGE_STATS_ENABLED": "0", SETTINGS: job}
+        environment = (
+            WORKER_ENVIRONMENT | _PATIENT_RETRIES | {ON_CLUSTER: "1", "RAY_USAGE_STATS_ENABLED": "0", SETTINGS: job}
+        )
         with self._talking():
             job_id: str = self._client.submit_job(
                 submission_id=f"mel-ray-{settings.job}-{uuid.uuid4().hex[:10]}",
