@@ -44,8 +44,9 @@ def after_training(space: Workspace, benchmark: str) -> dict:
 def main(data: Path, work: Path = DEFAULT_WORK, only: list[str] | None = None, train: bool = True) -> None:
     space, rows = Workspace(data, work), []
     for benchmark in only or BENCHMARKS:
-        default = by_default(space, benchmark, "labse")["mean_of_languages"]
-        row = [benchmark, default["baselines"]["exact_name"], default["accuracy"], default["calibration_error"]]
+        default = by_default(space, benchmark, "labse")
+        mean = default["mean_of_languages"]
+        row = [benchmark, mean["baselines"]["exact_name"], mean["accuracy"], default["overall"]["calibration_error"]]
         trained = after_training(space, benchmark) if train and benchmark in TRAINED else None
         row += (
             [trained["mean_of_languages"]["accuracy"], trained["overall"]["calibration_error"]] if trained else ["", ""]

@@ -5,6 +5,7 @@ They run the linker's own ranking stages on test candidates that are gathered on
 
 import random
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import typer
@@ -115,7 +116,7 @@ def languages(space: Workspace) -> None:
         return accuracy_by_language(exam(room, "wikipedia-no-names", "test"), ranker)
 
     rows = {
-        lang: space.result(f"ranker/only-{lang}", lambda: fitted_on(lang)) for lang in ("el", "en", "ja", "mr", "vi")
+        lang: space.result(f"ranker/only-{lang}", partial(fitted_on, lang)) for lang in ("el", "en", "ja", "mr", "vi")
     }
     _table("fitted on", rows)
 

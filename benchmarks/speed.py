@@ -85,9 +85,8 @@ def main(data: Path, work: Path = DEFAULT_WORK, cached_vectors: bool = False) ->
     )
     print(f"link: {linked['mentions']:,} mentions in {linked['seconds']:.0f} s, at most {linked['peak_gib']:.1f} GiB")
     print(f"index: {entities:,} entities in {built['seconds']:.0f} s, at most {built['peak_gib']:.1f} GiB")
-    print(
-        f"update: 100 entities in {updated['seconds']:.1f} s ({updated['seconds'] / built['seconds']:.1%}), {updated['linked']} linked"
-    )
+    share = updated["seconds"] / built["seconds"]
+    print(f"update: 100 entities in {updated['seconds']:.1f} s ({share:.1%}), {updated['linked']} linked")
 
 
 if __name__ == "__main__":

@@ -38,9 +38,10 @@ def _listed(values: Scores) -> str:
 
 def remarks(scores: Scores) -> list[str]:
     overall, point = scores["overall"], scores["threshold"]
+    depths = {f"@{k}": found for k, found in overall["candidate_recall"].items()}
     sources = {name: found for name, found in overall["recall_by_source"].items() if found}
     lines = [
-        f"Candidate recall at k: {_listed(overall['candidate_recall'])}",
+        f"Candidate recall: {_listed(depths)}",
         f"Candidate recall by source: {_listed(sources)}",
         f"Expected calibration error: {_cell(overall['calibration_error'])}",
         f"Precision {scores['wanted_precision']:g} "
