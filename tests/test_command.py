@@ -3,6 +3,7 @@
 import http.server
 import ipaddress
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -77,8 +78,11 @@ def test_the_cluster_file_is_valid_pinned_and_closed():
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1] and "nightly" not in str(config)
 
 
-def test_a_cluster_with_another_ray_and_then_a_dead_one(cli, monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+def test_a_cluster_with_another_ray_and_then_a_dead_one():
+    def error_of(command):
+        done = subprocess.run([MEL_RAY, *command], env=os.environ | {"RAY_AUTH_MODE": "disabled"}, capture_output=True)
+        assert done.returncode == 1
+        return done.stderr.decode()
 
     class OldRay(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -89,9 +93,9 @@ def test_a_cluster_with_another_ray_and_then_a_dead_one(cli, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), OldRay) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         command = ["index", "kb.csv", "--out", "o", "--address", f"http://127.0.0.1:{server.server_port}"]
-        assert "runs Ray 2.40.0" in cli(*command, code=1).err
+        assert "runs Ray 2.40.0" in error_of(command)
         server.shutdown()
-    assert "Nothing answers at" in cli(*command, code=1).err
+    assert "Nothing answers at" in error_of(command)
 
 
 def is_loopback(address):
@@ -120,8 +124,8 @@ def test_the_embedded_ray_stays_on_loopback_dies_with_the_job_and_resumes(tmp_pa
     ]
     job = subprocess.Popen(command)
     wait_for(lambda: list(out.glob("*.parquet")), "a part")
-    started = family(job)
-    sockets = [one for one in psutil.net_connections("tcp") if one.pid in {process.pid for process in started}]
+    orphans, started = family(job), []
+    sockets = [one for one in psutil.net_connections("tcp") if one.pid in {process.pid for process in orphans}]
     job.kill()
     job.wait()
     assert sockets and all(is_loopback(end) for one in sockets for end in (one.laddr, one.raddr) if end)
@@ -135,3 +139,5 @@ def test_the_embedded_ray_stays_on_loopback_dies_with_the_job_and_resumes(tmp_pa
         (one["id"], m["start"]) for one in documents for m in one["mentions"]
     )
     assert all(file.stat().st_mtime_ns == stamp for file, stamp in kept.items())
+    # Two of Ray's agents take about a minute to notice a `kill -9`.
+    wait_for(lambda: not running(orphans), "the killed job's processes to end")
