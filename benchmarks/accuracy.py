@@ -8,9 +8,10 @@ from benchmarks.commands import evaluate, mel_ray
 from benchmarks.workspace import BENCHMARKS, DEFAULT_WORK, ENCODERS, Workspace, markdown
 
 TRAINED = ("bible", "wikipedia", "hipe")
+_WITH_TARGET_TEXT = ("bible",)
 
 
-def _index(space: Workspace, kb: str, name: str, model: str | Path) -> Path:
+def built_index(space: Workspace, kb: str, name: str, model: str | Path) -> Path:
     index = space.work / "accuracy" / f"index-{kb}-{name}"
     mel_ray("index", space.kb_file(kb), "--out", index, "--model", model, "--vector-cache", space.work / "vectors")
     return index
@@ -19,7 +20,7 @@ def _index(space: Workspace, kb: str, name: str, model: str | Path) -> Path:
 def link_and_score(space: Workspace, benchmark: str, name: str, model: str | Path) -> dict:
     documents, kb = BENCHMARKS[benchmark]
     links, test = space.work / "accuracy" / f"links-{benchmark}-{name}", space.data / documents / "test"
-    mel_ray("link", test, "--index", _index(space, kb, name, model), "--out", links)
+    mel_ray("link", test, "--index", built_index(space, kb, name, model), "--out", links)
     return evaluate(links, test)
 
 
@@ -32,10 +33,9 @@ def by_default(space: Workspace, benchmark: str, encoder: str) -> dict:
 def after_training(space: Workspace, benchmark: str) -> dict:
     def measure() -> dict:
         model, kb = space.work / "accuracy" / f"model-{benchmark}", space.kb_file(BENCHMARKS[benchmark][1])
-        train = space.data / benchmark / "train"
-        cost = mel_ray(
-            "train", train, "--kb", kb, "--out", model, "--ranker-only", "--vector-cache", space.work / "vectors"
-        )
+        train, cache = space.data / benchmark / "train", space.work / "vectors"
+        target = ["--target", space.data / benchmark / "unlabelled"] if benchmark in _WITH_TARGET_TEXT else []
+        cost = mel_ray("train", train, "--kb", kb, "--out", model, "--ranker-only", "--vector-cache", cache, *target)
         return link_and_score(space, benchmark, f"trained-{benchmark}", model) | {"train_seconds": cost.seconds}
 
     return space.result(f"accuracy/{benchmark}-trained", measure)

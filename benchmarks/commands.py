@@ -19,19 +19,25 @@ class Cost(NamedTuple):
     """Proportional set size of all its processes, which counts shared pages once."""
 
 
-def mel_ray(*arguments) -> Cost:
+def measured(*command) -> Cost:
     started, peak = time.perf_counter(), 0
-    process = psutil.Popen([_MEL_RAY, *map(str, arguments)])
+    process = psutil.Popen(list(map(str, command)))
     while True:
         try:
-            if process.wait(5):
-                raise SystemExit(f"Failed: mel-ray {' '.join(map(str, arguments))}")
+            if process.wait(3):
+                raise SystemExit(f"Failed: {' '.join(map(str, command))}")
             return Cost(time.perf_counter() - started, peak / 2**30)
         except psutil.TimeoutExpired:
             with suppress(psutil.Error):
-                peak = max(
-                    peak, sum(one.memory_full_info().pss for one in [process, *process.children(recursive=True)])
-                )
+                peak = max(peak, sum(map(_memory, [process, *process.children(recursive=True)])))
+
+
+def _memory(process: psutil.Process) -> int:
+    return process.memory_full_info().pss
+
+
+def mel_ray(*arguments) -> Cost:
+    return measured(_MEL_RAY, *arguments)
 
 
 def evaluate(links: Path, gold: Path) -> dict:

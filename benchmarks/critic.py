@@ -4,7 +4,6 @@ It scores the dense retriever alone, as Wang et al. do: the nearest entity, or N
 English dev. Each finished run is kept, so the command resumes.
 """
 
-import io
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import NamedTuple
@@ -18,8 +17,8 @@ from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown
 from mel_ray.data.manifests import fingerprint
 from mel_ray.data.records import NIL
 from mel_ray.data.storage import Location
-from mel_ray.dense.folders import load_encoder
-from mel_ray.dense.hardware import best_device, choose_dtype
+from mel_ray.dense.folders import for_inference, load_encoder
+from mel_ray.dense.hardware import best_device
 from mel_ray.dense.hub import model_files
 from mel_ray.settings import FAST_MODEL, Recipe
 from mel_ray.training.examples import Example, mention_lottery
@@ -29,7 +28,8 @@ LANGUAGES = ("en", *TARGETS)
 MEASURES = ("recall_at_1", "accuracy", "precision", "recall", "f1")
 _MENTIONS = 500
 _LEFT_OUT = "hi"
-_PAPER = {"markers": True, "pooling": "max", "steps": 150, "critic_view": "vector", "critic_per_language": False}
+_STEPS = 100
+_PAPER = {"markers": True, "pooling": "max", "critic_view": "vector", "critic_per_language": False}
 
 
 class Setup(NamedTuple):
@@ -41,10 +41,11 @@ class Setup(NamedTuple):
     targets: tuple[str, ...] = TARGETS
 
 
+UNTRAINED = Setup("untrained", None)
 OFF = Setup("critic off", {"adversary_weight": 0}, (0, 1, 2))
 ON = Setup("critic on", {}, (0, 1, 2))
 SETUPS = (
-    Setup("untrained", None),
+    UNTRAINED,
     OFF,
     ON,
     Setup("the paper's critic", {"critic_view": "vector", "critic_per_language": False}),
@@ -78,26 +79,30 @@ def _scores(gold: np.ndarray, nearest: np.ndarray, cosines: np.ndarray, threshol
 
 
 @torch.no_grad()
-def _measure(space: Workspace, encoder, vectors_file: Location) -> dict:
-    encoder.to(choose_dtype(encoder.device, "auto"))
-    entities = list(space.entities("bible"))
-    ids, table = np.array([one.id for one in entities]), encoder.entities([one.text() for one in entities])
+def dense_scores(space: Workspace, encoder) -> tuple[dict, dict]:
+    """By split and language; and some vectors of each language, for the picture."""
+    entities, trained = list(space.entities("bible")), encoder.reading.trained
+    # An untrained encoder retrieves by names alone, as it does in the linker; that is far better for it.
+    table = (
+        encoder.entities([one.text() for one in entities]) if trained else encoder.names([one.name for one in entities])
+    )
+    ids = np.array([one.id for one in entities])
     found, shown = {}, {}
     for split in ("dev", "test"):
         for lang in LANGUAGES:
             examples = _sample(space, split, lang)
-            vectors = encode_examples(encoder, examples)
+            surfaces = [one.text[one.start : one.end] for one in examples]
+            vectors = encode_examples(encoder, examples) if trained else encoder.names(surfaces)
             cosines, rows = (column.cpu().numpy() for column in (vectors @ table.T).max(1))
             found[split, lang] = np.array([one.entity for one in examples]), ids[rows], cosines
             shown[lang] = vectors[:250].half().cpu().numpy()
-    np.savez(content := io.BytesIO(), **shown)
-    vectors_file.write_bytes(content.getvalue())
     threshold = max(np.sort(found["dev", "en"][2]), key=lambda cut: _scores(*found["dev", "en"], cut)["accuracy"])
-    return {split: {lang: _scores(*found[split, lang], threshold) for lang in LANGUAGES} for split in ("dev", "test")}
+    scores = {split: {lang: _scores(*found[split, lang], threshold) for lang in LANGUAGES} for split in ("dev", "test")}
+    return scores, shown
 
 
 def _key(setup: Setup, seed: int) -> str:
-    recipe = None if setup.changes is None else Recipe(**setup.changes, seed=seed).model_dump()
+    recipe = None if setup.changes is None else Recipe(**{"steps": _STEPS} | setup.changes, seed=seed).model_dump()
     if recipe and not recipe["adversary_weight"]:
         recipe = {key: value for key, value in recipe.items() if not key.startswith("critic")}
     return f"critic/{fingerprint(setup.model, setup.targets, recipe)}"
@@ -109,9 +114,12 @@ def run(space: Workspace, setup: Setup, seed: int) -> dict:
         if setup.changes is None:
             encoder = load_encoder(model_files(setup.model), best_device(), torch.float32)
         else:
-            recipe = Recipe(**setup.changes, seed=seed)
+            recipe = Recipe(**{"steps": _STEPS} | setup.changes, seed=seed)
             encoder = train_on_bible(space.data, setup.model, recipe, setup.targets).trainer.encoder
-        return _measure(space, encoder, Location.of(space.work / "results" / f"{_key(setup, seed)}.npz"))
+        scores, shown = dense_scores(space, for_inference(encoder, "auto"))
+        with Location.of(space.work / "results" / f"{_key(setup, seed)}.npz").writing() as file, file.open("wb") as out:
+            np.savez(out, **shown)
+        return scores
 
     return space.result(_key(setup, seed), measure)
 

@@ -8,6 +8,7 @@ import random
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from functools import cache, cached_property
 
 import numpy as np
@@ -47,6 +48,7 @@ class LabelledSet:
     weight: float
     with_priors: bool = False
     hidden: tuple[str, ...] = ()
+    respelled: bool = False
 
 
 def _relabelled(documents: Sequence[Document], kept: set[str]) -> list[Document]:
@@ -185,6 +187,24 @@ def _translated_sets(space: Workspace, wikidata: dict[str, Entity], rng: random.
         )
 
 
+def _title_set(space: Workspace, wikidata: dict[str, Entity], rng: random.Random) -> LabelledSet:
+    """Longer names that share no spelling with the English one, so that only their meaning can link them."""
+    titles = []
+    for entity in (wikidata[one.id] for one in space.entities("translated-25000")):
+        own = Spelling.of(unqualified(entity.name)).roman
+        foreign = [unqualified(name) for names in entity.names.values() for name in names[:2]]
+        unlike = [name for name in foreign if SequenceMatcher(None, own, Spelling.of(name).roman).ratio() < 0.4]
+        if " " in own and unlike:
+            titles.append((entity.id, rng.choice(unlike)))
+    titles = rng.sample(titles, min(4000, len(titles)))
+    hidden = {entity for entity, _ in titles[::9]}
+    documents = [
+        Document(id=f"{one} {text}", text=text, mentions=[Mention(0, len(text), "", NIL if one in hidden else one)])
+        for one, text in titles
+    ]
+    return LabelledSet("titles", "", "translated-25000", documents, 2, hidden=tuple(sorted(hidden)))
+
+
 def _namesake_set(space: Workspace, wikidata: dict[str, Entity], rng: random.Random) -> LabelledSet:
     """Sentences that give an entity's very name, where the table's only entity of that name may be another one."""
 
@@ -273,18 +293,19 @@ def _make_sets(space: Workspace) -> list[LabelledSet]:
         sets.append(LabelledSet(f"{benchmark}-sentences", benchmark, kb, _sentences(documents, 1500, rng), 0.2))
     for name, benchmark, kb, documents, weight in (
         ("bible", "bible", "bible", bible, 0.5),
-        ("bible-respelled", "bible", "bible", respelled(bible, 0), 0.5),
+        ("bible-respelled", "bible", "bible", bible, 0.5),
         ("wikipedia", "wikipedia", "wikidata", articles, 1.0),
         ("wikipedia-no-names", "wikipedia", "wikidata-no-names", articles, 1.0),
         ("hipe", "hipe", "wikidata", newspapers, 1.0),
     ):
-        sets.append(LabelledSet(name, benchmark, kb, documents, weight))
-        sets.append(LabelledSet(f"{name}-priors", benchmark, kb, documents, weight / 3, with_priors=True))
+        plain = LabelledSet(name, benchmark, kb, documents, weight, respelled=name.endswith("respelled"))
+        sets += [plain, replace(plain, name=f"{name}-priors", weight=weight / 3, with_priors=True)]
     return [
         *sets,
         *_translated_sets(space, wikidata, rng),
         _namesake_set(space, wikidata, rng),
         *_near_miss_sets(space, wikidata, rng),
+        _title_set(space, wikidata, random.Random(0)),
     ]
 
 
@@ -357,9 +378,9 @@ class Classroom:
             folds = folds_with_priors(labelled.documents) if labelled.with_priors else [(labelled.documents, priors)]
             with torch.no_grad():
                 gathered = [
-                    (gather_candidates(batch, shortlister, counted), counted)
+                    gather_candidates(batch, shortlister, counted)
                     for documents, counted in folds
-                    for batch in mention_batches(documents)
+                    for batch in mention_batches(respelled(documents, 0) if labelled.respelled else documents)
                 ]
             file.write_bytes(pickle.dumps(gathered))
         distinct = sum(
@@ -369,11 +390,10 @@ class Classroom:
             Lesson(
                 candidates=candidates,
                 catalog=shortlister.catalog,
-                priors=counted,
                 read=self.encoder.reader(candidates.documents) if self.encoder else None,
                 weight=labelled.weight / distinct,
             )
-            for candidates, counted in gathered
+            for candidates in gathered
         ]
 
     def save(self) -> None:

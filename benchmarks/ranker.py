@@ -16,10 +16,10 @@ from benchmarks.workspace import BENCHMARKS, DEFAULT_WORK, Workspace, markdown
 from mel_ray.data.documents import Document
 from mel_ray.model import SHIPPED
 from mel_ray.ranking.fit import fit_ranker
-from mel_ray.ranking.lessons import respelled, rewritten
+from mel_ray.ranking.lessons import rewritten
 from mel_ray.ranking.priors import Priors, count_links
 from mel_ray.ranking.ranker import Ranker
-from mel_ray.refit import refit_schedule
+from mel_ray.refit.ranker import refit_schedule
 
 FEATURE_CLASSES = {
     "the name model": ("name.spelling_cosine", "name.spelling_cosine_gap", "name.spelling_share"),
@@ -83,12 +83,9 @@ def features(space: Workspace) -> None:
 
 def _refitted(room: Classroom, documents: list[Document], name: str) -> dict[str, float]:
     """As `mel-ray train --ranker-only` does, from a ranker that never saw `bible`."""
-    sets = (("plain", documents), ("respelled", respelled(documents, 0)))
-    lessons = [
-        replace(lesson, weight=1)
-        for kind, own in sets
-        for lesson in room.lessons(LabelledSet(f"{name}-{kind}", "bible", "bible", own, 1, with_priors=True))
-    ]
+    plain = LabelledSet(name, "bible", "bible", documents, 1, with_priors=True)
+    sets = plain, replace(plain, name=f"{name}-respelled", respelled=True)
+    lessons = [replace(lesson, weight=1) for own in sets for lesson in room.lessons(own)]
     labels = sum(len(document.mentions) for document in documents)
     ranker = fit_ranker(lessons, refit_schedule(labels), start=_without(room, "bible"))
     test = LabelledSet(f"{name}-test", "bible", "bible", room.space.documents("bible", "test"), 1)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import typer
 
+from benchmarks.accuracy import built_index
 from benchmarks.commands import evaluate, mel_ray
 from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
 from mel_ray.clustering.nil import cluster, nil_surfaces
@@ -20,18 +21,11 @@ from mel_ray.settings import DEFAULT_MODEL, NO_ENCODER
 _REMOVED_SHARE = 0.25
 
 
-def _index(space: Workspace, kb: str) -> Path:
-    index = space.work / "accuracy" / f"index-{kb}-labse"
-    mel_ray(
-        "index", space.kb_file(kb), "--out", index, "--model", DEFAULT_MODEL, "--vector-cache", space.work / "vectors"
-    )
-    return index
-
-
 def detection(space: Workspace, name: str) -> dict:
     documents, folder = space.documents(name, "test"), space.work / "raw" / name
     raw = write_lines(folder / "raw.jsonl", ({"id": one.id, "lang": one.lang, "text": one.text} for one in documents))
-    cost = mel_ray("link", raw, "--index", _index(space, "wikidata"), "--out", folder / "links", "--overwrite")
+    index = built_index(space, "wikidata", "labse", DEFAULT_MODEL)
+    cost = mel_ray("link", raw, "--index", index, "--out", folder / "links", "--overwrite")
     return evaluate(folder / "links", space.data / name / "test") | {
         "documents_a_second": len(documents) / cost.seconds
     }

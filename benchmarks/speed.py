@@ -1,5 +1,6 @@
-"""The product beside the plain script, on all of `wikipedia`: python -m benchmarks.speed DATA"""
+"""The product beside the plain script and a peer: python -m benchmarks.speed DATA [--peer PYTHON]"""
 
+import json
 import random
 import shutil
 import time
@@ -12,14 +13,17 @@ import torch
 import typer
 from sentence_transformers import SentenceTransformer
 
-from benchmarks.commands import mel_ray
+from benchmarks.accuracy import built_index
+from benchmarks.commands import measured, mel_ray
 from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
 from mel_ray import Linker
 from mel_ray.data.documents import Document
+from mel_ray.data.records import NIL
 from mel_ray.dense.hub import model_files
-from mel_ray.settings import FAST_MODEL
+from mel_ray.settings import FAST_MODEL, NO_ENCODER
 
 _SAMPLE, _WINDOW, _TOP = 768, 64, 100
+_PEER_SHARE = 0.01
 
 
 def plain_script(documents: list[Document], entities: int, dtype: torch.dtype) -> float:
@@ -36,23 +40,44 @@ def plain_script(documents: list[Document], entities: int, dtype: torch.dtype) -
     return _SAMPLE / (time.perf_counter() - started)
 
 
-def _indexing(space: Workspace, index: Path, cached: bool) -> dict:
-    cache = ["--vector-cache", space.work / "vectors"] if cached else []
-    cost = mel_ray("index", space.kb_file("wikidata"), "--out", index, "--model", FAST_MODEL, "--shards", 4, *cache)
-    return cost._asdict() | {"cached": cached}
-
-
-def _linking(space: Workspace, index: Path, entities: int) -> dict:
-    documents, links = space.documents("wikipedia", "*"), space.work / "speed" / "links"
-    rates = {
-        name: plain_script(documents, entities, dtype)
-        for name, dtype in (("fp32", torch.float32), ("bf16", torch.bfloat16))
+def _peer(space: Workspace, python: Path, entities: int, links: Path) -> dict:
+    """It is slow to encode entities, so it answers among the gold ones and a few others: an easier task."""
+    rng, folder = random.Random(0), space.work / "speed"
+    labelled = [(doc, one) for doc in space.documents("wikipedia", "test") for one in doc.mentions if one.entity]
+    labelled = rng.sample(labelled, _SAMPLE)
+    gold = [one.entity for _, one in labelled]
+    wanted = set(gold)
+    kb = [one for one in space.entities("wikidata") if one.id in wanted or rng.random() < _PEER_SHARE]
+    task = {
+        "model": FAST_MODEL,
+        "size": entities,
+        "entities": [{"id": one.id, "name": one.name, "description": one.description} for one in kb],
+        "mentions": [(doc.text, one.start, one.end) for doc, one in labelled],
     }
+    (folder / "task.json").write_text(json.dumps(task))
+    measured(python, "-I", Path(__file__).with_name("peer.py"), folder / "task.json", folder / "peer.json")
+    result = json.loads((folder / "peer.json").read_text())
+    ids, cosines = map(np.array, zip(*result["answers"], strict=True))
+    ours = {(row["doc_id"], row["start"], row["end"]): row["entity_id"] for row in pq.read_table(links).to_pylist()}
+    return {
+        "rate": result["rate"],
+        "entities": len(kb),
+        "accuracy": max(np.mean(np.where(cosines >= cut, ids, NIL) == gold) for cut in cosines),
+        "our accuracy": np.mean([ours[doc.id, one.start, one.end] == one.entity for doc, one in labelled]),
+    }
+
+
+def _indexing(space: Workspace, index: Path) -> dict:
+    shutil.rmtree(index, ignore_errors=True)
+    return mel_ray("index", space.kb_file("wikidata"), "--out", index, "--model", FAST_MODEL, "--shards", 4)._asdict()
+
+
+def _linking(space: Workspace, index: Path, links: Path) -> dict:
     cost = mel_ray("link", space.data / "wikipedia", "--index", index, "--out", links, "--overwrite")
     rows = pq.read_table(links, columns=["doc_id", "start", "end"]).to_pylist()
-    wanted = sorted((one.id, mention.start, mention.end) for one in documents for mention in one.mentions)
+    wanted = sorted((doc.id, one.start, one.end) for doc in space.documents("wikipedia", "*") for one in doc.mentions)
     assert sorted(tuple(row.values()) for row in rows) == wanted, "Not every mention was linked exactly once."
-    return rates | cost._asdict() | {"mentions": len(rows)}
+    return cost._asdict() | {"rate": len(rows) / cost.seconds}
 
 
 def _updating(space: Workspace, index: Path) -> dict:
@@ -69,24 +94,29 @@ def _updating(space: Workspace, index: Path) -> dict:
     return cost._asdict() | {"linked": sum(found)}
 
 
-def main(data: Path, work: Path = DEFAULT_WORK, cached_vectors: bool = False) -> None:
-    space, index = Workspace(data, work), work / "speed" / "index"
+def main(data: Path, work: Path = DEFAULT_WORK, peer: Path | None = None, link: bool = True) -> None:
+    space, index, links = Workspace(data, work), work / "speed" / "index", work / "speed" / "links"
     entities = sum(1 for _ in space.entities("wikidata"))
-    built = space.result("speed/index", lambda: _indexing(space, index, cached_vectors))
-    linked = space.result("speed/link", lambda: _linking(space, index, entities))
+    built = space.result("speed/index", lambda: _indexing(space, index))
     updated = space.result("speed/update", lambda: _updating(space, index))
-    rate = linked["mentions"] / linked["seconds"]
-    rows = [("plain script, fp32", linked["fp32"]), ("plain script, bf16", linked["bf16"]), ("mel-ray link", rate)]
-    print(
-        markdown(
-            ["", "mentions a second", "times the plain script"],
-            [(n, f"{r:.0f}", f"{r / linked['fp32']:.1f}") for n, r in rows],
-        )
-    )
-    print(f"link: {linked['mentions']:,} mentions in {linked['seconds']:.0f} s, at most {linked['peak_gib']:.1f} GiB")
     print(f"index: {entities:,} entities in {built['seconds']:.0f} s, at most {built['peak_gib']:.1f} GiB")
     share = updated["seconds"] / built["seconds"]
     print(f"update: 100 entities in {updated['seconds']:.1f} s ({share:.1%}), {updated['linked']} linked")
+    if not link:
+        return
+    documents = space.documents("wikipedia", "*")
+    runs = {
+        "plain script, float32": lambda: {"rate": plain_script(documents, entities, torch.float32)},
+        "plain script, bf16": lambda: {"rate": plain_script(documents, entities, torch.bfloat16)},
+        "link": lambda: _linking(space, index, links),
+        "link, names alone": lambda: _linking(
+            space, built_index(space, "wikidata", "names", NO_ENCODER), links.with_name("links-by-names")
+        ),
+    } | ({"entity-linkings": lambda: _peer(space, peer, entities, links)} if peer else {})
+    results = {name: space.result(f"speed/{name}", run) for name, run in runs.items()}
+    plain = results["plain script, float32"]["rate"]
+    rows = [(name, f"{own['rate']:.0f}", f"{own.pop('rate') / plain:.1f}", own or "") for name, own in results.items()]
+    print(markdown(["", "mentions a second", "times the plain script", ""], rows))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from mel_ray.data.records import ReadOptions
 from mel_ray.data.scans import Source, scan_here
 from mel_ray.dense.hardware import best_device
 from mel_ray.dense.hub import model_files
+from mel_ray.model import Model
 from mel_ray.settings import Recipe
 from mel_ray.training.corpus import prepare, tally, usable_labels
 from mel_ray.training.examples import Example, examples_of
@@ -39,6 +40,7 @@ def train_on_bible(data: Path, model: str, recipe: Recipe, targets: Sequence[str
         dev=held,
         labelled=usable_labels(scan_here, kb, tally(scan_here, train, 0), tally(scan_here, held, 0)),
         held_out_share=0,
+        spelling=Model.named(model).spelling,
         recipe=recipe,
         examples=recipe.steps * recipe.batch_size,
     )

@@ -82,7 +82,7 @@ class Linker:
         options = self.options
         candidates = gather_candidates(documents, self.shortlister, self.priors)
         read = partial(read_contexts, self.encoder, documents) if self.encoder and options.context != "none" else None
-        features = local_features(candidates, self.priors)
+        features = local_features(candidates)
         looks = second_look(candidates, self.catalog, features, self.ranker.local, read, options.context == "all")
         verdict = decide(candidates, self.ranker, *looks, options.nil_rate)
         return link_rows(candidates, verdict, options.top_k, options.keep)

@@ -150,6 +150,7 @@ class TrainSettings(JobSettings, Recipe):
     ranker_only: bool = False
     ranker_mentions: Count = 30_000
     name_model_steps: int = Field(0, ge=0)
+    learn_spellings: bool = True
     checkpoint_every: Count = 50
 
     @model_validator(mode="after")

@@ -8,16 +8,18 @@ import torch
 from safetensors.torch import load_file
 
 from mel_ray import Linker
+from mel_ray.data.documents import parse_document
 from mel_ray.data.readers import find_files
 from mel_ray.data.records import ReadOptions
 from mel_ray.data.scans import Source, scan_here
 from mel_ray.dense.folders import load_encoder, save_encoder
 from mel_ray.distributed.resources import GIB, Node, plan_resources
 from mel_ray.errors import MelRayError
+from mel_ray.model import Model
 from mel_ray.settings import Recipe, TrainSettings
 from mel_ray.training.corpus import prepare, tally, usable_labels
 from mel_ray.training.critic import Critic
-from mel_ray.training.examples import examples_of
+from mel_ray.training.examples import Example, examples_of
 from mel_ray.training.loop import Run, encoder_to_train
 from mel_ray.training.step import encode_examples
 from tests import samples
@@ -47,7 +49,7 @@ def start_run(corpus, model, recipe, checkpoint=None):
     size = recipe.batch_size
     prepared = prepare(
         scan_here, kb=kb, train=train, target=target, dev=dev, labelled=labelled, held_out_share=0, recipe=recipe,
-        examples=recipe.steps * recipe.accumulate * size,
+        examples=recipe.steps * recipe.accumulate * size, spelling=Model.named("none").spelling,
     )  # fmt: skip
     tables = [pa.concat_tables(scan_here(*sampler)).sort_by("draw") for sampler in prepared.samplers.values()]
     sides = [[examples_of(table[start : start + size]) for start in range(0, len(table), size)] for table in tables]
@@ -76,6 +78,18 @@ def test_the_training_step_pulls_the_languages_together(corpus, tiny_model):
         return sum(step["wasserstein_gap"] for step in list(start_run(corpus, tiny_model, recipe)[1])[-10:])
 
     assert final_gap(5) < final_gap(1e-6) / 2
+
+
+def test_the_guided_critic_brings_another_script_to_its_entities(corpus, tiny_model):
+    russian = [parse_document(one, labelled=True) for one in samples.read_lines(corpus / "target.jsonl")]
+    examples = [Example.of(one, mention, 0) for one in russian for mention in one.mentions if mention.entity != "NIL"]
+
+    def recall(**changes):
+        run, steps = start_run(corpus, tiny_model, Recipe(steps=100, batch_size=16, learning_rate=3e-3, **changes))
+        list(steps)
+        return run.recall(examples)["ru"]
+
+    assert recall(critic_view="residual") > recall(adversary_weight=0) + 0.2
 
 
 EQUAL = Recipe(steps=4, batch_size=8, accumulate=2, learning_rate=1e-3, refresh_every=2, gradient_checkpointing=True)

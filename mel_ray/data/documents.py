@@ -32,6 +32,11 @@ class Document:
     offset: int = 0
     """Where `text` starts, if this is a piece of a longer document."""
 
+    @property
+    def language(self) -> str:
+        """For grouping: "und" where `lang` is not given."""
+        return self.lang or "und"
+
     def surface(self, mention: Mention) -> str:
         return self.text[mention.start : mention.end]
 

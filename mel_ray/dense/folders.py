@@ -92,19 +92,26 @@ def load_encoder(folder: Path, device: torch.device, dtype: torch.dtype, **chang
     return encoder.to(device).eval()
 
 
+def _runs_in_int8(device: torch.device, config: dict[str, Any], precision: Precision) -> bool:
+    quantisable = device.type == "cpu" and has_int8() and int8.supports(config)
+    if precision == "int8" and not quantisable:
+        raise MelRayError("int8 needs a CPU with VNNI and a BERT, RoBERTa or XLM-R encoder. Use --precision auto.")
+    return quantisable and precision in ("auto", "int8")
+
+
+def for_inference(encoder: Encoder, precision: Precision) -> Encoder:
+    if _runs_in_int8(encoder.device, encoder.transformer.config.to_dict(), precision):
+        encoder.transformer = int8.Int8Transformer(encoder.transformer)
+    else:
+        encoder.to(choose_dtype(encoder.device, precision))
+    return encoder.requires_grad_(False)
+
+
 def load_for_inference(folder: Path, precision: Precision) -> Encoder:
     device = best_device()
-    quantisable = (
-        device.type == "cpu" and has_int8() and int8.supports(json.loads((folder / "config.json").read_bytes()))
-    )
-    if precision in ("auto", "int8") and quantisable:
-        encoder = load_encoder(folder, device, torch.float32)
-        encoder.transformer = int8.Int8Transformer(encoder.transformer)
-        return encoder.requires_grad_(False)
-    if precision == "int8":
-        raise MelRayError("int8 needs a CPU with VNNI and a BERT, RoBERTa or XLM-R encoder. Use --precision auto.")
-    encoder = load_encoder(folder, device, choose_dtype(device, precision))
-    return encoder.requires_grad_(False)
+    quantised = _runs_in_int8(device, json.loads((folder / "config.json").read_bytes()), precision)
+    dtype = torch.float32 if quantised else choose_dtype(device, precision)
+    return for_inference(load_encoder(folder, device, dtype), precision)
 
 
 def copy_encoder_files(source: Path, target: Path, weights: bool) -> None:

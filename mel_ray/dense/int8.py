@@ -17,6 +17,8 @@ from mel_ray.compiled import compiled
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 _ZERO = 128
+# Up to here, which is most names, torch's attention spends more on each head's set-up than on its sums.
+_SHORT = 12
 
 
 def supports(config: dict[str, Any]) -> bool:
@@ -93,6 +95,40 @@ def _add_and_normalise(
         scales[token] = _quantise_row(row, out[token])
 
 
+@compiled
+def _attend_short(heads: Floats, lengths: NDArray[np.int64], out: Floats) -> None:
+    """`heads` is (text, token, query/key/value, head, channel), and `out` (text, token, head, channel)."""
+    scale, weights = np.float32(heads.shape[4] ** -0.5), np.empty(heads.shape[1], np.float32)
+    for text, token, head in np.ndindex(out.shape[:3]):
+        query, mixed = heads[text, token, 0, head], out[text, token, head]
+        most, total = np.float32(-1e30), np.float32(0)
+        for other in range(lengths[text]):
+            key, dot = heads[text, other, 1, head], np.float32(0)
+            for channel in range(len(query)):
+                dot += query[channel] * key[channel]
+            weights[other] = dot * scale
+            most = max(most, weights[other])
+        mixed[:] = 0
+        for other in range(lengths[text]):
+            value, weight = heads[text, other, 2, head], np.exp(weights[other] - most)
+            total += weight
+            for channel in range(len(value)):
+                mixed[channel] += weight * value[channel]
+        for channel in range(len(mixed)):
+            mixed[channel] /= total
+
+
+def _attend(heads: Floats, mask_BL: Tensor) -> Floats:
+    if heads.shape[1] <= _SHORT:
+        out = np.empty_like(heads[:, :, 0])
+        _attend_short(heads, mask_BL.sum(1).numpy(), out)
+        return out
+    query, key, value = torch.from_numpy(heads).permute(2, 0, 3, 1, 4)
+    mask = None if mask_BL.all() else mask_BL[:, None, None, :]
+    attended: Floats = functional.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).numpy()
+    return attended
+
+
 def _floats(tensor: Tensor) -> Floats:
     return tensor.detach().float().numpy().copy()
 
@@ -153,15 +189,12 @@ class Int8Transformer(nn.Module):
         scales = np.empty(len(states), np.float32)
         narrow = np.empty(states.shape, np.uint8)
         wide = np.empty((len(states), self.config.intermediate_size), np.uint8)
-        mask = None if attention_mask.all() else attention_mask[:, None, None, :]
         _quantise(states, narrow, scales)
         for layer in self._layers:
             projected = layer.projections(narrow)
             _rescale(projected, scales, layer.projections.bias)
-            heads = torch.from_numpy(projected).view(batch, length, 3, self.config.num_attention_heads, -1)
-            query, key, value = heads.permute(2, 0, 3, 1, 4)
-            attended = functional.scaled_dot_product_attention(query, key, value, mask)
-            _quantise(attended.transpose(1, 2).reshape(-1, width).numpy(), narrow, scales)
+            heads = projected.reshape(batch, length, 3, self.config.num_attention_heads, -1)
+            _quantise(_attend(heads, attention_mask).reshape(-1, width), narrow, scales)
             _add_and_normalise(layer.mix(narrow), scales, layer.mix.bias, states, *layer.norms[0], narrow)
             _gelu(layer.widen(narrow), scales, layer.widen.bias, wide)
             _add_and_normalise(layer.narrow(wide), scales, layer.narrow.bias, states, *layer.norms[1], narrow)

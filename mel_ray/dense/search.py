@@ -74,7 +74,7 @@ def _tune(index: Any, codes: Codes, rng: np.random.Generator) -> tuple[int, floa
     queries = dequantise(codes[rng.choice(len(codes), _SAMPLE_QUERIES, replace=False)])
     queries = queries[queries.any(axis=1)]
     cut = _exact_cut(codes, queries, RECALL_AT)[:, None] - 1e-5
-    probes = max(2, index.nlist // 100)
+    probes = 2
     while True:
         probes = min(index.nlist, probes * 3 // 2)
         found = (_rescored(index, codes, queries, RECALL_AT, probes)[1] >= cut).sum(axis=1)

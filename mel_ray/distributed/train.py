@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -28,9 +29,10 @@ from mel_ray.index.folder import IndexVersion
 from mel_ray.linker import Linker
 from mel_ray.model import RUNS, Model
 from mel_ray.ranking.priors import Priors
-from mel_ray.refit import dev_accuracies, read_labels, refit_ranker, refit_spelling
+from mel_ray.refit.ranker import accuracy_by_language, read_labels, refit_ranker
+from mel_ray.refit.spelling import learn_known_names, learn_target_spellings
 from mel_ray.settings import NO_ENCODER, LinkOptions, TrainSettings
-from mel_ray.training.corpus import Detect, Tally, prepare, tally, usable_labels
+from mel_ray.training.corpus import Detect, prepare, sample_documents, tally, usable_labels
 from mel_ray.training.curves import Curves, by_language
 from mel_ray.training.loop import batch_rows, encoder_to_train
 
@@ -39,7 +41,17 @@ _HELD_OUT = 0.2
 # With fewer labelled documents or mentions, a fifth would be too few for the ranker and be missed by the encoder.
 _FEWEST_TO_HOLD_OUT = {"documents": 50, "mentions": 500}
 _DEV_LABELS = 6000
-_DECISIVE = {"ranker_only", "ranker_mentions", "name_model_steps", "precision", "encoding", "columns", "kb_columns"}
+_TARGET_CHARACTERS = 10_000_000
+_DECISIVE = {
+    "ranker_only",
+    "ranker_mentions",
+    "name_model_steps",
+    "learn_spellings",
+    "precision",
+    "encoding",
+    "columns",
+    "kb_columns",
+}
 
 
 class _TrainJob:
@@ -60,6 +72,7 @@ class _TrainJob:
         # Other settings or data give another folder, so they never pick up this run.
         self.run = self.out / RUNS / fingerprint(self.identity)
         self.report: list[str] = []
+        self._dev_scores: dict[str, dict[str, float]] = {}
 
     def _source(self, inputs: list[str], kind: Kind) -> Source:
         columns = self.settings.kb_columns if kind == "entities" else self.settings.columns
@@ -80,8 +93,10 @@ class _TrainJob:
 
     def execute(self, scratch: Path) -> None:
         settings, scan = self.settings, self.engine.scan
-        counted = tally(scan, self.train, settings.max_rejected)
-        self.labelled = usable_labels(scan, self.kb, counted, tally(scan, self.dev, settings.max_rejected))
+        counted, self.in_dev, self.in_target = (
+            tally(scan, source, settings.max_rejected) for source in (self.train, self.dev, self.target)
+        )
+        self.labelled = usable_labels(scan, self.kb, counted, self.in_dev)
         # A repeated id should not wait to be found until the encoder has been trained.
         self.parts = None if settings.ranker_only else prepare_parts(self.engine, self.kb, self.run)
         usable = sum(count for entity, count in counted.labels.items() if entity in self.labelled)
@@ -95,19 +110,31 @@ class _TrainJob:
                     "With too few labels to hold some out, the ranker saw the encoder's and may be overconfident."
                 )
         if settings.name_model_steps:
-            model = refit_spelling(scan, self.kb, model, frozenset(self.labelled), settings, scratch / "spelling")
+            model = learn_known_names(scan, self.kb, model, frozenset(self.labelled), settings, scratch / "spelling")
         model = self._train_ranker(model, share, scratch)
+        if self.target.files and settings.learn_spellings:
+            model = self._learn_spellings(model, scratch / "adapted")
+        if not self.dev.files:
+            self.report.append("There was no --dev, so nothing checked that this model is better than its start.")
         model.save(self.out, training=self.identity, report=self.report)
         (self.out / RUNS).delete()
 
-    def _index(self, model: Model, name: str) -> IndexVersion:
-        build = IndexBuild(self.settings.for_index(self.settings.kb, str(self.run / name)), model)
-        return IndexVersion.current(build.place) if build.is_done() else build.run(self.engine, self.parts)
+    def _index(self, model: Model) -> IndexVersion:
+        """One for each encoder and name model, which are all that its shards depend on."""
+        place = self.run / "indexes" / fingerprint(model.encoder_id, Location.of(model.spelling).content_hash())
+        if is_finished(place):
+            return IndexVersion.current(place)
+        cache = self.settings.vector_cache or str(self.run / "vectors")
+        settings = self.settings.for_index(self.settings.kb, str(place), vector_cache=cache)
+        return IndexBuild(settings, model).run(self.engine, self.parts)
 
-    def _target_detector(self, target: Tally) -> Detect | None:
-        if not target.without_mentions:
+    def _linker(self, model: Model) -> Linker:
+        return Linker(model, Catalog.mapped(self._index(model)), LinkOptions(precision=self.settings.precision))
+
+    def _target_detector(self) -> Detect | None:
+        if not self.in_target.without_mentions:
             return None
-        index = self._index(Model.named(NO_ENCODER), "names")
+        index = self._index(Model.named(NO_ENCODER))
 
         def detect(documents: list[Document]) -> list[Document]:
             return with_mentions(documents, NameDetector(Catalog.mapped(index)))
@@ -124,9 +151,10 @@ class _TrainJob:
             dev=self.dev,
             labelled=self.labelled,
             held_out_share=held_out_share,
+            spelling=self.base.spelling,
             recipe=recipe,
             examples=recipe.steps * recipe.accumulate * batch_rows(recipe, self.plan.workers),
-            detect=self._target_detector(tally(scan, self.target, settings.max_rejected)),
+            detect=self._target_detector(),
         )
         self.base.save(self.run / "base")
         with Curves(self.out / CURVES / self.run.name, recipe.steps) as curves:
@@ -153,29 +181,42 @@ class _TrainJob:
         scan, known = self.engine.scan, frozenset(self.labelled)
         counts, documents = read_labels(scan, self.train, known, share)
         documents = documents or read_labels(scan, self.train, known, 1)[1][:1]
-        index = self._index(model, "index")
-        ranker, priors = refit_ranker(index, documents, counts, self.settings), Priors.of(counts)
+        refit_ranker(model, self._index(model), documents, counts, self.settings).save(scratch / "ranker")
+        priors = Priors.of(counts)
         assert priors is not None
-        if self.dev.files:
-            labels = tally(scan, self.dev, 1).labels.total()
-            dev = read_labels(scan, self.dev, known, _DEV_LABELS / max(labels, 1))[1]
-            linker = Linker(model, Catalog.mapped(index), LinkOptions(precision=self.settings.precision))
-            before, after = dev_accuracies(linker, dev, [(linker.ranker, linker.priors), (ranker, priors)])
-            if after:
-                old, new = fmean(before.values()), fmean(after.values())
-                self.report.append(
-                    f"Ranker: dev accuracy is {new:.3f} ({by_language(after)}), and was {old:.3f} before its refit."
-                )
-                if new < old:
-                    self.report.append(
-                        "The refit made the ranker worse on dev, so the model keeps the one that it started from."
-                    )
-                    return model
-        else:
-            self.report.append("There was no --dev, so nothing checked that this model is better than its start.")
-        ranker.save(scratch / "ranker")
         priors.save(scratch / "priors")
-        return replace(model, ranker=scratch / "ranker", priors=scratch / "priors")
+        return self._better("Ranker", model, replace(model, ranker=scratch / "ranker", priors=scratch / "priors"))
+
+    def _learn_spellings(self, model: Model, file: Path) -> Model:
+        documents = sample_documents(
+            self.engine.scan, self.target, _TARGET_CHARACTERS / max(self.in_target.characters, 1)
+        )
+        adapted = learn_target_spellings(self._linker(model), documents, model, self.settings.seed, file)
+        if adapted is None:
+            self.report.append("Name model: --target has too few confident links to learn spellings from.")
+        return self._better("Name model", model, adapted) if adapted else model
+
+    @cached_property
+    def _dev_documents(self) -> list[Document]:
+        share = _DEV_LABELS / max(self.in_dev.labels.total(), 1)
+        return read_labels(self.engine.scan, self.dev, frozenset(self.labelled), share)[1] if self.dev.files else []
+
+    def _on_dev(self, model: Model) -> dict[str, float]:
+        if (key := model.fingerprint()) not in self._dev_scores:
+            self._dev_scores[key] = accuracy_by_language(self._linker(model), self._dev_documents)
+        return self._dev_scores[key]
+
+    def _better(self, part: str, start: Model, refitted: Model) -> Model:
+        if not self._dev_documents:
+            return refitted
+        old, new = (fmean(self._on_dev(one).values()) for one in (start, refitted))
+        each = by_language(self._on_dev(refitted))
+        self.report.append(f"{part}: dev accuracy is {new:.3f} ({each}), and was {old:.3f} before its refit.")
+        if new < old:
+            self.report.append(
+                f"The refit made it worse on dev, so the model keeps the {part.lower()} that it started from."
+            )
+        return start if new < old else refitted
 
 
 def run_train(settings: TrainSettings) -> dict[str, Any]:

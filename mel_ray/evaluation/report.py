@@ -56,7 +56,7 @@ def html_report(outcomes: Sequence[Outcome], scores: Scores, describe: Callable[
     wrong: defaultdict[str, dict[Any, Outcome]] = defaultdict(dict)
     for one in sorted(outcomes, key=lambda one: -one.confidence):
         if one.mention and one.gold and not one.is_right:
-            own = wrong[one.document.lang or "und"]
+            own = wrong[one.document.language]
             if len(own) < _ERRORS_A_LANGUAGE:
                 own.setdefault((one.document.surface(one.mention), one.gold, one.answer), one)
     errors = {lang: list(map(_error, own.values())) for lang, own in sorted(wrong.items())}

@@ -109,7 +109,7 @@ def score(outcomes: Sequence[Outcome], wanted_precision: float = 0.95, seen: Col
     """`seen` holds the entities that training had labels for."""
     groups = defaultdict(list)
     for outcome in outcomes:
-        groups[outcome.document.lang or "und"].append(outcome)
+        groups[outcome.document.language].append(outcome)
     shown = max(len(one.candidates) for one in outcomes)
     languages = {
         lang: _measure(own, shown, seen) for lang, own in sorted(groups.items()) if any(one.gold for one in own)

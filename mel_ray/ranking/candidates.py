@@ -36,6 +36,7 @@ class Candidates:
     """For each mention, an earlier one that it seems to shorten, or -1."""
     contexts: tuple[Vectors, Vectors] | None
     """Present if they were needed to retrieve."""
+    priors: Priors | None = None
 
     owners: Ints
     entities: Ints
@@ -149,6 +150,7 @@ def gather_candidates(documents: Sequence[Document], shortlister: Shortlister, p
         surface_terms=surface_terms,
         full_names=full_names,
         contexts=contexts,
+        priors=priors,
         **pairs._asdict(),
         name_features=features[firsts],
         table=catalog.describe(distinct, _DESCRIBED_BY),

@@ -7,11 +7,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy import sparse
 
-from mel_ray.data.ragged import Floats, Ints, Ragged, offsets_of, ranges, row_sums
+from mel_ray.data.ragged import Floats, Ints, Ragged, offsets_of, ranges, row_maxima, row_sums
 from mel_ray.index.catalog import Catalog
 from mel_ray.names.terms import FoldedTexts
 from mel_ray.ranking.candidates import Candidates
 from mel_ray.ranking.local_features import Columns, Features, named
+from mel_ray.ranking.priors import Priors
 
 # Fixed reaches keep the work linear in a document's length.
 _NEIGHBOURS = 40
@@ -49,13 +50,17 @@ class _Pairs:
     def pick(self, by_mention: Matrix, owners: Ints | None = None) -> Floats:
         return self.dot(by_mention, sparse.eye_array(len(self.table), format="csr"), owners)
 
-    def dot(self, by_mention: Matrix, by_entity: Matrix, owners: Ints | None = None) -> Floats:
-        entries = by_entity[self.rows].tocoo()
-        if not entries.nnz:
-            return np.zeros(len(self.rows), np.float32)
+    def products(self, by_mention: Matrix, by_entity: Matrix, owners: Ints | None = None) -> Ragged:
+        """For each pair, its entity's entries, each times its mention's entry in that column."""
+        own = by_entity[self.rows]
+        entries = own.tocoo()
         by_mention.sort_indices()
-        found = by_mention[(self.owners if owners is None else owners)[entries.row], entries.col]
-        return row_sums(found * entries.data, entries.row, len(self.rows))
+        rows = (self.owners if owners is None else owners)[entries.row]
+        return Ragged(by_mention[rows, entries.col] * entries.data if entries.nnz else entries.data, own.indptr)
+
+    def dot(self, by_mention: Matrix, by_entity: Matrix, owners: Ints | None = None) -> Floats:
+        products = self.products(by_mention, by_entity, owners)
+        return row_sums(products.values, products.owners(), len(self.rows))
 
 
 def _neighbours(candidates: Candidates) -> tuple[Matrix, Matrix]:
@@ -100,6 +105,23 @@ def _relations(pairs: _Pairs, near: Matrix, far: Matrix) -> Columns:
     }
 
 
+def _company(pairs: _Pairs, priors: Priors | None, near: Matrix, far: Matrix) -> Columns:
+    """How much the labelled passages that name a candidate resemble the mention's surroundings."""
+    ids = pairs.table["id_hash"].to_numpy()
+    found = priors.passages_of(ids) if priors else Ragged(ids[:0], np.zeros(len(ids) + 1, np.int64))
+    passages, counts = _bags(found, np.unique(found.values)), np.maximum(found.lengths(), 1)
+    telling = sparse.diags_array(counts**-0.5) @ passages
+    columns = {}
+    for name, neighbours in (("near", near), ("far", far)):
+        likeness = Matrix(neighbours.minimum(1) @ telling)
+        own = pairs.products(likeness, passages)
+        best = row_maxima(own.values, own.offsets)
+        columns[f"{name}_best"] = np.log1p(best)
+        columns[f"{name}_mean"] = np.log1p(row_sums(own.values, own.owners(), len(best)) / counts[pairs.rows])
+        columns[f"{name}_share"] = best / (row_maxima(likeness.data, likeness.indptr)[pairs.owners] + 0.2)
+    return columns
+
+
 def _words(candidates: Candidates, catalog: Catalog, pairs: _Pairs, near: Matrix, far: Matrix) -> Columns:
     text_words = Ragged.of_arrow(pairs.table["text_words"])
     vocabulary = np.unique(text_words.values)
@@ -138,6 +160,7 @@ def document_features(candidates: Candidates, catalog: Catalog, chosen: Ints, be
     shortened = full_names >= 0
     columns = (
         named("relations", _relations(pairs, near, far))
+        | named("company", _company(pairs, candidates.priors, near, far))
         | _words(candidates, catalog, pairs, near, far)
         | named("other_names", {"same_entity": np.log1p(pairs.pick(far))})
         | named("full_name", {"resolves": pairs.pick(resolved, full_names[pairs.owners]) * shortened[pairs.owners]})

@@ -16,7 +16,6 @@ from mel_ray.index.catalog import Catalog
 from mel_ray.ranking.candidates import Candidates
 from mel_ray.ranking.local_features import Columns, Features, local_features
 from mel_ray.ranking.passes import ReadContexts, second_look
-from mel_ray.ranking.priors import Priors
 from mel_ray.ranking.ranker import MISSED_COLUMN, NIL_COLUMN, Inputs, Network, Ranker, Scores, normalise
 
 _MENTIONS_A_STEP = 192
@@ -28,7 +27,6 @@ class Lesson:
 
     candidates: Candidates
     catalog: Catalog
-    priors: Priors | None
     read: ReadContexts | None
     weight: float = 1.0
 
@@ -128,7 +126,7 @@ def fit_ranker(
     torch.manual_seed(seed)
 
     def local_of(lesson: Lesson) -> Features:
-        return local_features(lesson.candidates, lesson.priors)
+        return local_features(lesson.candidates)
 
     local = copy.deepcopy(start.local) if start else _fresh(local_of(lessons[0]), without)
     parts = [_label(one, local.inputs(local_of(one), one.candidates.owners), slice(None)) for one in lessons]

@@ -13,6 +13,11 @@ from mel_ray.names.spelling_fit import respell
 from mel_ray.ranking.priors import LinkCounts, Priors, count_links
 
 _FOLDS = 5
+_VOWELS = "aeiouy"
+_ALIKE = ("bvwpf", "ckqgh", "szcxj", "tdz", "jiy", "lr", "mn")
+# From a neighbouring language to a distant one; and some names are translated, or have another root.
+_CHANGED_SHARES = (0.15, 0.3, 0.45)
+_UNRECOGNISABLE = 0.03
 
 
 def folds_with_priors(
@@ -39,15 +44,28 @@ def rewritten(document: Document, rewrite: Callable[[str, Mention], str]) -> Doc
     return replace(document, text="".join(pieces) + document.text[read:], mentions=mentions)
 
 
+def _sound_changed(letter: str, rng: random.Random) -> str:
+    vowel = rng.choice(_VOWELS)
+    if letter in _VOWELS:
+        return rng.choice(["", vowel, vowel, letter + rng.choice(_VOWELS + "h")])
+    alike = rng.choice(rng.choice([group for group in _ALIKE if letter in group] or [letter]))
+    return rng.choice([alike, alike, alike, letter + "h", "" if letter == "h" else letter + vowel])
+
+
 def _respelled(document: Document, seed: int) -> Document:
     rng = random.Random(text_hash(document.id, seed))
+    distance = rng.choice(_CHANGED_SHARES)
 
     @cache
     def other_spelling(surface: str) -> str:
-        spelling = Spelling.of(surface)
-        for _ in range(rng.choice((1, 1, 2, 3)) if spelling.roman else 0):
-            spelling = respell(spelling, rng)
-        return spelling.roman.title() or surface
+        changed = 1 if rng.random() < _UNRECOGNISABLE else distance
+        letters = Spelling.of(surface).roman
+        roman = "".join(
+            _sound_changed(one, rng) if one.isalpha() and rng.random() < changed else one for one in letters
+        )
+        if roman and rng.random() < 0.5:
+            roman = respell(Spelling(roman, 0), rng).roman
+        return roman.strip().title() or surface
 
     return rewritten(document, lambda surface, _: other_spelling(surface))
 

@@ -12,7 +12,7 @@ from mel_ray.index.shard import NAME_FEATURES
 from mel_ray.names.keys import SCRIPTS
 from mel_ray.ranking.candidates import Candidates, likeness
 from mel_ray.ranking.entity_types import type_features
-from mel_ray.ranking.priors import NIL_HASH, Priors
+from mel_ray.ranking.priors import NIL_HASH
 
 Columns = dict[str, NDArray[Any]]
 
@@ -88,11 +88,11 @@ def _popularity(candidates: Candidates, namesakes: NDArray[np.bool_]) -> Columns
     }
 
 
-def _priors(candidates: Candidates, namesakes: NDArray[np.bool_], priors: Priors | None) -> Features:
+def _priors(candidates: Candidates, namesakes: NDArray[np.bool_]) -> Features:
     terms, hashes = candidates.surface_terms, candidates.column("id_hash")
     seen, nil = np.zeros((2, len(terms)), np.int64)
     linked, overall = np.zeros((2, len(hashes)), np.int64)
-    if priors is not None:
+    if (priors := candidates.priors) is not None:
         seen, nil = priors.of_surfaces(terms), priors.of_pairs(terms, NIL_HASH)
         linked, overall = priors.of_pairs(terms[candidates.owners], hashes), priors.of_entities(hashes)
     frequency = np.log1p(overall, dtype=np.float32)
@@ -124,12 +124,12 @@ def _mentions(candidates: Candidates) -> Columns:
     }
 
 
-def local_features(candidates: Candidates, priors: Priors | None) -> Features:
+def local_features(candidates: Candidates) -> Features:
     match = likeness(candidates.name_features)
     best = candidates.maxima(match)
     namesakes = match >= best[candidates.owners] - _AS_GOOD_A_MATCH
     types = [mention.type for mention in candidates.mentions]
-    prior = _priors(candidates, namesakes, priors)
+    prior = _priors(candidates, namesakes)
     pairs = (
         named("name", _names(candidates) | {"namesake": namesakes})
         | _dense(candidates)

@@ -1,4 +1,4 @@
-"""How often labelled text linked each surface to each entity."""
+"""What labelled text says of each entity: which surfaces were linked to it, and which passages name it."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 from mel_ray.data.documents import Document
 from mel_ray.data.hashes import text_hash
-from mel_ray.data.ragged import Ints, offsets_of, ranges
+from mel_ray.data.ragged import Ints, Ragged, offsets_of, places_in_rows, ranges
 from mel_ray.data.records import NIL
 from mel_ray.names.keys import native_key
 from mel_ray.names.terms import whole_terms
@@ -17,18 +17,36 @@ from mel_ray.names.terms import whole_terms
 NIL_HASH = text_hash(NIL)
 _ENTITIES_A_SURFACE = 8
 
-LinkCounts = Counter[tuple[int, int]]
-"""By the hashes of a surface and of an entity's id."""
+_PASSAGES_AN_ENTITY = 128
+_PASSAGE_CHARACTERS = 6000
+_SURFACE, _PASSAGE = 0, 1
+
+LinkCounts = Counter[tuple[int, int, int]]
+"""By kind (surface or passage), its hash, and the hash of an entity's id."""
 
 
 def count_links(documents: Iterable[Document]) -> LinkCounts:
     """Once for each document, so that one long text about an entity does not outweigh the rest."""
     counts: LinkCounts = Counter()
     for document in documents:
-        links = {(native_key(document.surface(one)), one.entity) for one in document.mentions or () if one.entity}
-        surfaces = whole_terms([key for key, _ in links]).tolist()
-        counts.update(zip(surfaces, (text_hash(entity) for _, entity in links), strict=True))
+        labelled = [(one, text_hash(one.entity)) for one in document.mentions or () if one.entity]
+        surfaces = whole_terms([native_key(document.surface(one)) for one, _ in labelled]).tolist()
+        links = {(_SURFACE, surface, entity) for surface, (_, entity) in zip(surfaces, labelled, strict=True)}
+        links.update(
+            (_PASSAGE, text_hash(document.id, (document.offset + one.start) // _PASSAGE_CHARACTERS), entity)
+            for one, entity in labelled
+            if entity != NIL_HASH
+        )
+        counts.update(links)
     return counts
+
+
+def _sample_of_passages(passages: Ints, entities: Ints) -> Ints:
+    """Rows of an entity and a passage. Every entity prefers the same passages, so the samples overlap."""
+    _, owners, lengths = np.unique(entities, return_inverse=True, return_counts=True)
+    kept = places_in_rows(passages, owners, offsets_of(lengths)) < _PASSAGES_AN_ENTITY
+    rows: Ints = np.unique(np.stack([entities[kept], passages[kept]], 1), axis=0)
+    return rows
 
 
 def _look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:
@@ -37,7 +55,8 @@ def _look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:
 
 
 class Priors:
-    def __init__(self, surfaces: Ints, entities: Ints, counts: Ints) -> None:
+    def __init__(self, surfaces: Ints, entities: Ints, counts: Ints, passages: Ints | None = None) -> None:
+        self._passages = np.asfortranarray(np.empty((0, 2), np.int64) if passages is None else passages)
         order = np.lexsort((entities, -counts, surfaces))
         self._surfaces, self._entities, self._counts = surfaces[order], entities[order], counts[order]
         self._running = offsets_of(self._counts)
@@ -48,14 +67,20 @@ class Priors:
 
     @classmethod
     def of(cls, counts: LinkCounts) -> "Priors | None":
-        return cls(*np.array([(*pair, count) for pair, count in counts.items()], np.int64).T) if counts else None
+        if not counts:
+            return None
+        rows = np.array([(*link, count) for link, count in counts.items()], np.int64)
+        of_surfaces = rows[:, 0] == _SURFACE
+        surfaces, entities, times = rows[of_surfaces, 1:].T
+        return cls(surfaces, entities, times, _sample_of_passages(*rows[~of_surfaces, 1:3].T))
 
     @classmethod
     def load(cls, file: Path) -> "Priors":
         return cls(**load_file(file))
 
     def save(self, file: Path) -> None:
-        save_file({"surfaces": self._surfaces, "entities": self._entities, "counts": self._counts}, file)
+        links = {"surfaces": self._surfaces, "entities": self._entities, "counts": self._counts}
+        save_file(links | {"passages": np.ascontiguousarray(self._passages)}, file)
 
     def _bounds(self, surfaces: Ints) -> tuple[Ints, Ints]:
         return np.searchsorted(self._surfaces, surfaces), np.searchsorted(self._surfaces, surfaces, side="right")
@@ -75,3 +100,9 @@ class Priors:
 
     def of_pairs(self, surfaces: Ints, entities: Ints | int) -> Ints:
         return _look_up(self._pairs, self._pair_counts, surfaces ^ entities)
+
+    def passages_of(self, entities: Ints) -> Ragged:
+        known, passages = self._passages.T
+        starts = np.searchsorted(known, entities)
+        lengths = np.searchsorted(known, entities, side="right") - starts
+        return Ragged(passages[ranges(starts, lengths)], offsets_of(lengths))

@@ -76,9 +76,27 @@ class Proposals(NamedTuple):
         return cls(owners[firsts], entities[firsts], joined), firsts
 
 
+def term_queries(catalog: Catalog, surfaces: Sequence[Surface]) -> dict[str, TermQuery]:
+    natives, romans = [one.native for one in surfaces], [one.roman for one in surfaces]
+    sizes: Floats = np.array([len(roman) + 1 for roman in romans], np.float32)
+    any_size = np.zeros_like(sizes)
+    whole = Ragged(terms.whole_terms(natives), np.arange(len(natives) + 1))
+    queries = {"exact": TermQuery(WeightedTerms(whole, np.ones_like(sizes)), any_size, _TAKEN["exact"])}
+    for source, found, size in (
+        ("variant", terms.variants(romans, of_entities=False), any_size),
+        ("grams", terms.grams(natives, romans), sizes),
+        ("words", terms.name_words(romans), 8 * sizes),
+    ):
+        counts = catalog.count(found.values)
+        queries[source] = TermQuery(
+            WeightedTerms.rarest(found, counts, catalog.names, _POSTINGS_A_QUERY), size, _TAKEN[source]
+        )
+    return queries
+
+
 class Shortlister:
     def __init__(self, catalog: Catalog, spelling: SpellingModel, encoder: Encoder | None, dense_k: int) -> None:
-        self.catalog, self.encoder, self.dense_k, self._spelling = catalog, encoder, dense_k, spelling
+        self.catalog, self.encoder, self.dense_k, self.spelling = catalog, encoder, dense_k, spelling
         self._cache: LRUCache[str, Shortlist] = LRUCache(_CACHED_SURFACES)
 
     def __call__(self, mentions: Sequence[str]) -> list[Shortlist]:
@@ -119,33 +137,16 @@ class Shortlister:
             names=names.astype(np.float32) if self.encoder else None,
         )
 
-    def _term_queries(self, surfaces: Sequence[Surface], exact: Ints) -> dict[str, TermQuery]:
-        natives, romans = [one.native for one in surfaces], [one.roman for one in surfaces]
-        sizes: Floats = np.array([len(roman) + 1 for roman in romans], np.float32)
-        any_size = np.zeros_like(sizes)
-        whole = Ragged(exact, np.arange(len(exact) + 1))
-        queries = {"exact": TermQuery(WeightedTerms(whole, np.ones_like(sizes)), any_size, _TAKEN["exact"])}
-        for source, found, size in (
-            ("variant", terms.variants(romans, of_entities=False), any_size),
-            ("grams", terms.grams(natives, romans), sizes),
-            ("words", terms.name_words(romans), 8 * sizes),
-        ):
-            counts = self.catalog.count(found.values)
-            queries[source] = TermQuery(
-                WeightedTerms.rarest(found, counts, self.catalog.names, _POSTINGS_A_QUERY), size, _TAKEN[source]
-            )
-        return queries
-
     def _name_vectors(self, surfaces: Sequence[Surface]) -> Vectors:
         if self.encoder is None:
             return np.zeros((len(surfaces), 0), np.float32)
         return as_vectors(self.encoder.names([one.text if one.roman else "" for one in surfaces]))
 
     def _look_up(self, surfaces: list[Surface]) -> list[Shortlist]:
-        spellings = as_vectors(self._spelling.encode([Spelling(one.roman, one.script) for one in surfaces]))
+        spellings = as_vectors(self.spelling.encode([Spelling(one.roman, one.script) for one in surfaces]))
         halves = spellings.astype(np.float16), self._name_vectors(surfaces).astype(np.float16)
         described = self._describe(surfaces, *halves)
-        queries: dict[str, TermQuery | VectorQuery] = dict(self._term_queries(surfaces, described.exact))
+        queries: dict[str, TermQuery | VectorQuery] = dict(term_queries(self.catalog, surfaces))
         queries["spelling"] = VectorQuery("spellings", described.spellings, _TAKEN["spelling"])
         if described.names is not None:
             queries["dense"] = VectorQuery("names", described.names, self.dense_k)

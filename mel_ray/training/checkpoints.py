@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mel_ray.training.step import Trainer
 
-_TENSORS, _PROGRESS, _KEPT = "state.safetensors", "progress.json", "kept.safetensors"
+_TENSORS, _PROGRESS, _KEPT, _SCALER = "state.safetensors", "progress.json", "kept.safetensors", "scaler.json"
 
 
 @dataclass
@@ -21,7 +21,6 @@ class Progress:
     """The step whose weights the run hands back: the best on dev, or without dev the latest."""
     dev: list[dict[str, Any]] = field(default_factory=list)
     """Recall at 1 by language, at each step where it was measured."""
-    scaler: dict[str, Any] = field(default_factory=dict)
 
 
 def _flat(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
@@ -51,7 +50,8 @@ def save_checkpoint(folder: Path, trainer: Trainer, progress: Progress, kept: di
     }
     save_file(tensors, folder / _TENSORS)
     save_file(kept, folder / _KEPT)
-    (folder / _PROGRESS).write_text(json.dumps(asdict(progress) | {"scaler": trainer.scaler.state_dict()}))
+    (folder / _PROGRESS).write_text(json.dumps(asdict(progress)))
+    (folder / _SCALER).write_text(json.dumps(trainer.scaler.state_dict()))
 
 
 def read_outcome(folder: Path) -> tuple[Progress, dict[str, Tensor]]:
@@ -71,6 +71,6 @@ def load_checkpoint(folder: Path, trainer: Trainer) -> tuple[Progress, dict[str,
     trainer.critic.recent = part("recent")
     _restore(trainer.optimiser, part("optimiser"))
     _restore(trainer.critic_optimiser, part("critic_optimiser"))
-    if progress.scaler:
-        trainer.scaler.load_state_dict(progress.scaler)
+    if scaler := json.loads((folder / _SCALER).read_text()):
+        trainer.scaler.load_state_dict(scaler)
     return progress, {key: value.clone() for key, value in kept.items()}, part("pool")["vectors"]

@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -21,9 +23,11 @@ from mel_ray.training.examples import (
     SourceMentions,
     TargetMentions,
     draw_examples,
+    is_held_out,
     mention_lottery,
     sampling_rates,
 )
+from mel_ray.training.guide import Guide
 from mel_ray.training.pool import Member, Pool, find_labelled, gather_pool
 
 log = logging.getLogger(__name__)
@@ -39,12 +43,14 @@ class Corpus:
     pool: Pool
     dev: list[Example]
     target_languages: list[str]
+    guide: Guide | None
 
 
 @dataclass
 class Tally:
     labels: Counter[str] = field(default_factory=Counter)
     records: int = 0
+    characters: int = 0
     without_mentions: int = 0
     rejects: list[Reject] = field(default_factory=list)
 
@@ -56,7 +62,8 @@ def documents_of(chunk: list[Record], options: ReadOptions) -> list[Document]:
 def _tally(chunk: list[Record], options: ReadOptions) -> Tally:
     parsed, rejects = parse_records(chunk, partial(parse_document, labelled=True), options)
     labels = Counter(mention.entity for _, one in parsed for mention in one.mentions or () if mention.entity)
-    return Tally(labels, len(chunk), sum(one.mentions is None for _, one in parsed), rejects)
+    characters = sum(len(one.text) for _, one in parsed)
+    return Tally(labels, len(chunk), characters, sum(one.mentions is None for _, one in parsed), rejects)
 
 
 def tally(scan: Scan, source: Source, max_rejected: float) -> Tally:
@@ -64,12 +71,18 @@ def tally(scan: Scan, source: Source, max_rejected: float) -> Tally:
     for part in scan(source, partial(_tally, options=source.options)):
         total.labels.update(part.labels)
         total.records += part.records
+        total.characters += part.characters
         total.without_mentions += part.without_mentions
         total.rejects += part.rejects
     if total.rejects:
         check_reject_budget(len(total.rejects), total.records, max_rejected, f"One is {total.rejects[0]}.")
         log.warning("Skipped %d bad records. One is %s.", len(total.rejects), total.rejects[0])
     return total
+
+
+def sample_documents(scan: Scan, source: Source, share: float) -> list[Document]:
+    drawn = scan(source, lambda chunk: [one for one in documents_of(chunk, source.options) if is_held_out(one, share)])
+    return sorted(chain.from_iterable(drawn), key=lambda document: (document.id, document.text))
 
 
 def usable_labels(scan: Scan, kb: Source, train: Tally, dev: Tally) -> dict[str, Member]:
@@ -148,6 +161,7 @@ def prepare(
     dev: Source,
     labelled: dict[str, Member],
     held_out_share: float,
+    spelling: Path,
     recipe: Recipe,
     examples: int,
     detect: Detect | None = None,
@@ -168,4 +182,5 @@ def prepare(
     dev_examples = _dev_examples(scan, dev, known, recipe.dev_mentions)
     frequencies = Counter({str(entity): count for (_, entity), count in counts.items()})
     pool = gather_pool(scan, kb, labelled, frequencies, [one.entity for one in dev_examples], recipe.pool_size)
-    return Preparation(Corpus(pool, dev_examples, languages), samplers)
+    guide = Guide(spelling, pool, frequencies) if languages and recipe.critic_view == "residual" else None
+    return Preparation(Corpus(pool, dev_examples, languages, guide), samplers)

@@ -13,7 +13,6 @@ from mel_ray.data.hashes import lottery, text_hash
 from mel_ray.data.records import NIL
 from mel_ray.names.keys import native_key
 
-UNKNOWN_LANGUAGE = "und"
 _CONTEXT_CHARACTERS = 300
 # Bounds the table of target surfaces, however large the corpus.
 _SURFACE_BUCKETS = 1 << 18
@@ -37,9 +36,7 @@ class Example(NamedTuple):
         first = max(0, mention.start - _CONTEXT_CHARACTERS)
         end = min(mention.end, mention.start + _CONTEXT_CHARACTERS)
         text = document.text[first : end + _CONTEXT_CHARACTERS]
-        return cls(
-            text, mention.start - first, end - first, document.lang or UNKNOWN_LANGUAGE, mention.entity or "", draw
-        )
+        return cls(text, mention.start - first, end - first, document.language, mention.entity or "", draw)
 
 
 _SCHEMA = pa.schema(
@@ -83,7 +80,7 @@ class TargetMentions:
             for mention in document.mentions or ():
                 if mention_lottery(document, mention, self.seed) < self.fraction:
                     bucket = text_hash(native_key(document.surface(mention))) % _SURFACE_BUCKETS
-                    yield document, mention._replace(entity=None), (document.lang or UNKNOWN_LANGUAGE, bucket)
+                    yield document, mention._replace(entity=None), (document.language, bucket)
 
 
 def sampling_rates(counts: Counter[Group], wanted: int) -> dict[Group, float]:

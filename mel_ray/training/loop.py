@@ -39,7 +39,7 @@ class Run:
     ) -> None:
         self.corpus, self.recipe = corpus, recipe
         dtype = choose_dtype(encoder.device, "auto" if precision == "int8" else precision)
-        self.trainer = Trainer(encoder, corpus.pool, corpus.target_languages, recipe, dtype)
+        self.trainer = Trainer(encoder, corpus, recipe, dtype)
         self.kept: dict[str, Tensor] = {}
         if checkpoint is None:
             self.progress = Progress()
@@ -73,14 +73,14 @@ class Run:
             with trainer.autocast():
                 self.negatives = PoolIndex(group.encode_together(texts, trainer.encoder.entities))
         if self.corpus.dev:
-            recall = self._recall(self.corpus.dev)
+            recall = self.recall(self.corpus.dev)
             progress.dev.append({"step": progress.step, "recall": recall, "mean": fmean(recall.values())})
             if max(progress.dev, key=lambda measured: measured["mean"])["step"] != progress.step:
                 return
         progress.kept_step = progress.step
         self.kept = {name: weight.detach().to("cpu", copy=True) for name, weight in trainer.weights.items()}
 
-    def _recall(self, examples: Sequence[Example]) -> dict[str, float]:
+    def recall(self, examples: Sequence[Example]) -> dict[str, float]:
         with self.trainer.autocast():
             vectors = group.encode_together(examples, partial(encode_examples, self.trainer.encoder))
         hits = defaultdict(list)

@@ -15,6 +15,7 @@ from mel_ray.data.hashes import text_hashes
 from mel_ray.dense.encoder import Encoder
 from mel_ray.settings import Recipe
 from mel_ray.training import group
+from mel_ray.training.corpus import Corpus
 from mel_ray.training.critic import Critic
 from mel_ray.training.examples import Example
 from mel_ray.training.pool import Member, Pool
@@ -86,8 +87,8 @@ class _Objective(nn.Module):
 
 
 class Trainer:
-    def __init__(self, encoder: Encoder, pool: Pool, languages: Sequence[str], recipe: Recipe, dtype: torch.dtype):
-        self.encoder, self.recipe, self.dtype, self.languages = encoder, recipe, dtype, list(languages)
+    def __init__(self, encoder: Encoder, corpus: Corpus, recipe: Recipe, dtype: torch.dtype) -> None:
+        self.encoder, self.corpus, self.recipe, self.dtype = encoder, corpus, recipe, dtype
         transformer, device = encoder.transformer, encoder.device
         transformer.get_input_embeddings().requires_grad_(not recipe.freeze_embeddings)
         if getattr(transformer, "pooler", None) is not None:
@@ -101,14 +102,14 @@ class Trainer:
         if recipe.gradient_checkpointing:
             transformer.activation_checkpointing_enable({"use_reentrant": False})
         self.weights = {name: weight for name, weight in encoder.named_parameters() if weight.requires_grad}
-        self.objective: nn.Module = _Objective(encoder, pool, recipe)
+        self.objective: nn.Module = _Objective(encoder, corpus.pool, recipe)
         if distributed.is_initialized():
             # Every worker loads the same weights; syncing them would copy the frozen embeddings too.
             self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False, init_sync=False)
         self.optimiser = torch.optim.AdamW(self.weights.values(), recipe.learning_rate, fused=True)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         torch.manual_seed(recipe.seed)
-        self.critic = Critic(encoder.dimensions, max(len(languages), 1), recipe).to(device)
+        self.critic = Critic(encoder.dimensions, max(len(corpus.target_languages), 1), recipe).to(device)
         self.critic_optimiser = torch.optim.Adam(self.critic.parameters(), recipe.critic_learning_rate, (0.5, 0.9))
 
     def autocast(self) -> torch.autocast:
@@ -144,14 +145,24 @@ class Trainer:
     def _gap(self, batch: Batch, mentions_BD: Tensor, neighbours: Neighbours, seed: int) -> Tensor:
         if not batch.target:
             return mentions_BD.new_zeros(())
-        if self.recipe.critic_view == "residual":
-            # Without its nearest entity, a vector says how it was written and not whom it names.
-            nearest = [rows[0] for rows in neighbours.nearest(mentions_BD.detach(), 1)]
-            mentions_BD = mentions_BD - neighbours.vectors[nearest]
-        source_BD, target_BD = mentions_BD.chunk(2)
-        languages_B = torch.tensor([self.languages.index(one.lang) for one in batch.target], device=source_BD.device)
+        source_BD, target_BD = self._view(batch, mentions_BD, neighbours)
+        heads = [self.corpus.target_languages.index(one.lang) for one in batch.target]
+        languages_B = torch.tensor(heads, device=source_BD.device)
         # Every worker's critic learns from all vectors, so it does not depend on their number.
         seen = group.gather(source_BD.detach()), group.gather(target_BD.detach()), group.gather(languages_B)
         self.critic.learn(self.critic_optimiser, *seen, seed)
         group.copy_from_first(self.critic)
         return self.critic.gap(source_BD, target_BD, languages_B)
+
+    def _view(self, batch: Batch, mentions_BD: Tensor, neighbours: Neighbours) -> tuple[Tensor, Tensor]:
+        """What the critic sees. Less its entity's vector, a mention says how it is written, not whom it names."""
+        source_BD, target_BD = mentions_BD.chunk(2)
+        if (guide := self.corpus.guide) is None:
+            return source_BD, target_BD
+        rows, trusted_B = guide.guess(batch.target, target_BD.detach() @ neighbours.vectors.T)
+        pool = self.corpus.pool
+        entities = [pool.labelled[one.entity] for one in batch.source] + [pool.members[row] for row in rows]
+        with torch.no_grad(), self.autocast():
+            gold_BD, guessed_BD = _encode_distinct(self.encoder.entities, [one.text for one in entities]).chunk(2)
+        # The source is the standard to meet, and a doubtful guess moves nothing.
+        return source_BD.detach() - gold_BD, torch.where(trusted_B[:, None], target_BD, target_BD.detach()) - guessed_BD

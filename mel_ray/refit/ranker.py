@@ -1,29 +1,27 @@
-"""Refitting the ranker, the priors and the name model to a user's labels and knowledge base."""
+"""Refitting the ranker and the priors to a user's labels."""
 
-import heapq
 import logging
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from mel_ray.data.batches import mention_batches
 from mel_ray.data.documents import Document
-from mel_ray.data.entities import parse_entity
 from mel_ray.data.hashes import lottery, text_hashes
-from mel_ray.data.records import NIL, Record, parse_records
+from mel_ray.data.records import NIL, Record
 from mel_ray.data.scans import Scan, Source
+from mel_ray.dense.encoder import Encoder
+from mel_ray.dense.quantised import Vectors
 from mel_ray.index.catalog import Catalog
 from mel_ray.index.folder import IndexVersion
 from mel_ray.linker import Linker
 from mel_ray.model import Model
-from mel_ray.names.spelling import SpellingModel
-from mel_ray.names.spelling_fit import Pair, fit_spelling, name_pairs
 from mel_ray.progress import Meter
 from mel_ray.ranking.candidates import gather_candidates, read_contexts
 from mel_ray.ranking.fit import Lesson, Schedule, fit_ranker
@@ -39,8 +37,7 @@ log = logging.getLogger(__name__)
 _FEWEST_NILS = 0.02
 _HIDDEN_SHARE = 0.15
 _MOSTLY_EXACT = 0.7
-_MOST_NAME_PAIRS = 500_000
-_PULL_OF_ONE_LABEL = 10.0
+_PULL_OF_ONE_LABEL = 30.0
 
 
 def _relabelled(document: Document, known: Container[str], hidden: Container[str] = ()) -> Document:
@@ -73,14 +70,24 @@ def read_labels(scan: Scan, source: Source, known: frozenset[str], share: float)
     return counts, sorted(held, key=lambda document: (document.id, document.text))
 
 
-def _lessons(linker: Linker, documents: Sequence[Document], counts: LinkCounts, meter: Meter) -> Iterator[Lesson]:
-    for fold, priors in folds_with_priors(documents, counts):
+def _read_labelled(
+    encoder: Encoder, documents: Sequence[Document], wanted: NDArray[np.bool_]
+) -> tuple[Vectors, Vectors]:
+    """An unlabelled mention gets zeros: no loss depends on its context."""
+    labelled = np.array([bool(one.entity) for document in documents for one in document.mentions or ()])
+    vectors = np.zeros((2, wanted.sum(), encoder.dimensions), np.float32)
+    vectors[:, labelled[wanted]] = read_contexts(encoder, documents, wanted & labelled)
+    return vectors[0], vectors[1]
+
+
+def _lessons(linker: Linker, folds: Iterable[tuple[list[Document], Priors | None]], meter: Meter) -> Iterator[Lesson]:
+    for fold, priors in folds:
         for batch in mention_batches(fold):
             with torch.no_grad():
                 candidates = gather_candidates(batch, linker.shortlister, priors)
-            read = partial(read_contexts, linker.encoder, batch) if linker.encoder else None
+            read = partial(_read_labelled, linker.encoder, batch) if linker.encoder else None
             meter.add(len(candidates.mentions))
-            yield Lesson(candidates=candidates, catalog=linker.catalog, priors=priors, read=read)
+            yield Lesson(candidates=candidates, catalog=linker.catalog, read=read)
 
 
 def _exact_share(lessons: Sequence[Lesson]) -> float:
@@ -100,7 +107,7 @@ def refit_schedule(labels: int) -> Schedule:
 
 
 def refit_ranker(
-    index: IndexVersion, documents: Sequence[Document], counts: LinkCounts, settings: TrainSettings
+    model: Model, index: IndexVersion, documents: Sequence[Document], counts: LinkCounts, settings: TrainSettings
 ) -> Ranker:
     labels, hidden = _labels(documents), set()
     if labels.count(NIL) < _FEWEST_NILS * len(labels):
@@ -109,51 +116,20 @@ def refit_ranker(
         visible = [_relabelled(document, set(labels), hidden) for document in documents]
         counts, documents = counts - count_links(documents) + count_links(visible), visible
     catalog = Catalog.mapped(index, text_hashes(hidden))
-    linker, meter = (
-        Linker(index.model(), catalog, LinkOptions(precision=settings.precision)),
-        Meter("mentions read for the ranker"),
-    )
-    lessons = list(_lessons(linker, documents, counts, meter))
+    linker = Linker(model, catalog, LinkOptions(precision=settings.precision))
+    folds, meter = list(folds_with_priors(documents, counts)), Meter("mentions read for the ranker")
+    lessons = list(_lessons(linker, folds, meter))
     if _exact_share(lessons) > _MOSTLY_EXACT:
-        copies = respelled(documents, settings.seed)
-        lessons += _lessons(linker, copies, counts + count_links(copies), meter)
+        # The priors stay those of the true spellings: they will not know another language's either.
+        lessons += _lessons(linker, ((respelled(fold, settings.seed), priors) for fold, priors in folds), meter)
     log.info("Fitting the ranker to %d labels.", len(labels))
     return fit_ranker(lessons, refit_schedule(len(labels)), start=linker.ranker, seed=settings.seed)
 
 
-def dev_accuracies(
-    linker: Linker, documents: Sequence[Document], rivals: Sequence[tuple[Ranker, Priors | None]]
-) -> list[dict[str, float]]:
-    """By language, for each ranker with its priors."""
-    located = [(document.lang or "und", one.entity) for document in documents for one in document.mentions or ()]
-    scores = []
-    for linker.ranker, linker.priors in rivals:
-        answers = linker.link_documents(documents)["entity_id"].to_pylist()
-        right = [answer == gold for answer, (_, gold) in zip(answers, located, strict=True)]
-        asked = Counter(lang for lang, gold in located if gold)
-        found = Counter(lang for lang, _ in compress(located, right))
-        scores.append({lang: found[lang] / asked[lang] for lang in sorted(asked)})
-    return scores
-
-
-def refit_spelling(
-    scan: Scan, kb: Source, model: Model, labelled: frozenset[str], settings: TrainSettings, file: Path
-) -> Model:
-    """Labelled entities are left out, or the ranker would trust the name model more than new names deserve."""
-
-    def pairs_of(chunk: list[Record]) -> list[tuple[float, Pair]]:
-        entities = (
-            entity for _, entity in parse_records(chunk, parse_entity, kb.options)[0] if entity.id not in labelled
-        )
-        return [(lottery(entity.id, settings.seed), pair) for entity in entities for pair in name_pairs(entity)]
-
-    drawn = heapq.nsmallest(_MOST_NAME_PAIRS, (pair for pairs in scan(kb, pairs_of) for pair in pairs))
-    if not drawn:
-        log.warning("The name model stays as it is: no unlabelled entity has `names` in another language.")
-        return model
-    spelling, pairs = SpellingModel.load(model.spelling), [pair for _, pair in drawn]
-    fit_spelling(
-        spelling, pairs, steps=settings.name_model_steps, batch_size=512, learning_rate=3e-4, seed=settings.seed
-    )
-    spelling.save(file)
-    return replace(model, spelling=file)
+def accuracy_by_language(linker: Linker, documents: Sequence[Document]) -> dict[str, float]:
+    located = [(one.language, mention.entity) for one in documents for mention in one.mentions or ()]
+    answers = linker.link_documents(documents)["entity_id"].to_pylist()
+    right = [answer == gold for answer, (_, gold) in zip(answers, located, strict=True)]
+    asked = Counter(lang for lang, gold in located if gold)
+    found = Counter(lang for lang, _ in compress(located, right))
+    return {lang: found[lang] / asked[lang] for lang in sorted(asked)}

@@ -1,0 +1,133 @@
+"""A million mentions, and ten million synthetic entities: python -m benchmarks.scale DATA [--only NAME]"""
+
+import sys
+import time
+from itertools import cycle, islice
+from pathlib import Path
+
+import faiss
+import numpy as np
+import pyarrow.parquet as pq
+import typer
+
+from benchmarks import synthetic
+from benchmarks.accuracy import built_index
+from benchmarks.commands import measured, mel_ray
+from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
+from mel_ray import Linker
+from mel_ray.data.storage import Location
+from mel_ray.dense.quantised import Vectors, as_vectors, dequantise
+from mel_ray.dense.search import RECALL_AT, VectorSearch
+from mel_ray.index.catalog import Catalog
+from mel_ray.index.folder import SHARDS, IndexVersion
+from mel_ray.index.shard import VectorQuery
+from mel_ray.names.spelling import Spelling
+from mel_ray.ranking.shortlists import Surface, term_queries
+from mel_ray.settings import FAST_MODEL, LinkOptions
+
+_QUERIES, _RECALL_QUERIES, _BLOCK = 1000, 100, 1 << 15
+
+
+def _repeated(space: Workspace, wanted: int) -> dict:
+    index, folder = built_index(space, "wikidata", "minilm", FAST_MODEL), space.work / "scale" / f"mentions-{wanted}"
+    documents = space.documents("wikipedia", "test")
+    count = len(documents) * -(-wanted // sum(len(one.mentions) for one in documents))
+    records = (
+        {"id": str(number), "text": one.text, "mentions": [{"start": a, "end": b} for a, b, *_ in one.mentions]}
+        for number, one in enumerate(islice(cycle(documents), count))
+    )
+    corpus = write_lines(folder / "corpus.jsonl", records)
+    cost = mel_ray("link", corpus, "--index", index, "--out", folder / "links", "--overwrite", "--set", "context=none")
+    return {"mentions": pq.read_table(folder / "links", columns=["start"]).num_rows} | cost._asdict()
+
+
+def mentions(space: Workspace) -> None:
+    runs = [space.result(f"scale/mentions-{n}", lambda n=n: _repeated(space, n)) for n in (100_000, 1_000_000)]
+    print(markdown(["mentions", "seconds", "peak GiB"], [run.values() for run in runs]))
+
+
+def recall(index: IndexVersion, kind: str, queries: Vectors) -> float:
+    """Of the 100 nearest vectors in all shards. One that ties with the hundredth counts as found."""
+    found, exact = [], []
+    for entry in index.shards:
+        folder = (index.place / SHARDS / entry["name"]).on_this_node()
+        codes = np.asarray(np.load(folder / f"{kind}.npy", mmap_mode="r"))
+        search = VectorSearch(folder / f"{kind}.faiss", codes, entry["search"][kind]["probes"])
+        found.append(np.sort(search.search(queries, RECALL_AT)[1])[:, -RECALL_AT:])
+        for start in range(0, len(codes), _BLOCK):
+            block = dequantise(codes[start : start + _BLOCK])
+            exact.append(faiss.knn(queries, block, RECALL_AT, faiss.METRIC_INNER_PRODUCT)[0])
+    cut = np.sort(np.hstack(exact))[:, -RECALL_AT, None] - 1e-5
+    return float(np.minimum((np.hstack(found) >= cut).sum(1), RECALL_AT).mean() / RECALL_AT)
+
+
+def real_recall(space: Workspace) -> None:
+    def measure() -> dict:
+        place = built_index(space, "wikidata", "minilm", FAST_MODEL)
+        index, shortlister = IndexVersion.current(Location.of(place)), Linker.load(place).shortlister
+        texts = sorted(
+            {one.surface(mention) for one in space.documents("wikipedia", "test") for mention in one.mentions}
+        )
+        texts = texts[:: len(texts) // _QUERIES]
+        queries = {
+            "names": shortlister.encoder.names(texts),
+            "spellings": shortlister.spelling.encode(list(map(Spelling.of, texts))),
+        }
+        return {kind: recall(index, kind, as_vectors(own[own.any(1)])) for kind, own in queries.items()}
+
+    print("recall@100 with real mentions:", space.result("scale/real-recall", measure))
+
+
+def _milliseconds(search) -> float:
+    """For one query, on one thread, once the pages that it needs are in memory."""
+    search()
+    started = time.perf_counter()
+    search()
+    return 1000 * (time.perf_counter() - started) / _QUERIES
+
+
+def _searched(place: Path) -> dict:
+    index, rng = IndexVersion.current(Location.of(place)), np.random.default_rng(2**31)
+    catalog, vectors = Catalog.mapped(index), synthetic.vectors("names", _QUERIES, rng)
+    surfaces = list(map(Surface.of, synthetic.names(_QUERIES, rng)))
+    found = recall(index, "names", vectors[:_RECALL_QUERIES])
+    faiss.omp_set_num_threads(1)
+    return {
+        "disk GiB": sum(index.shard_bytes()) / 2**30,
+        "recall@100": found,
+        "dense ms": _milliseconds(lambda: catalog.search([VectorQuery("names", vectors, LinkOptions().dense_k)])),
+        "names ms": _milliseconds(lambda: catalog.search(list(term_queries(catalog, surfaces).values()))),
+    }
+
+
+def _synthetic(space: Workspace, count: int) -> dict:
+    folder, script = space.work / "scale" / f"entities-{count}", (sys.executable, "-m", "benchmarks.synthetic")
+    built = space.result(f"scale/build-{count}", lambda: measured(*script, count, folder)._asdict())
+    queries = synthetic.documents(folder / "queries.jsonl", 2 * _QUERIES)
+    linked = space.result(
+        f"scale/link-{count}",
+        lambda: mel_ray(
+            "link", queries, "--index", folder / "index", "--out", folder / "links", "--overwrite"
+        )._asdict(),
+    )
+    searched = space.result(f"scale/search-{count}", lambda: _searched(folder / "index"))
+    return {
+        "build seconds": built["seconds"],
+        "build GiB": built["peak_gib"],
+        "link GiB": linked["peak_gib"],
+    } | searched
+
+
+def entities(space: Workspace) -> None:
+    rows = {count: _synthetic(space, count) for count in (1_000_000, 10_000_000)}
+    print(markdown(["entities", *rows[1_000_000]], [[count, *row.values()] for count, row in rows.items()]))
+
+
+def main(data: Path, work: Path = DEFAULT_WORK, only: list[str] | None = None) -> None:
+    for experiment in (mentions, real_recall, entities):
+        if not only or experiment.__name__ in only:
+            experiment(Workspace(data, work))
+
+
+if __name__ == "__main__":
+    typer.run(main)

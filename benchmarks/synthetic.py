@@ -1,0 +1,89 @@
+"""The index job on made-up names, with drawn vectors for encoded ones: python -m benchmarks.synthetic N OUT"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+import typer
+
+from benchmarks.workspace import write_lines
+from mel_ray.data.hashes import text_hash
+from mel_ray.data.storage import Location
+from mel_ray.dense.quantised import Vectors, cache_file, ensure_codes
+from mel_ray.distributed.index import RayEngine
+from mel_ray.distributed.runtime import plan_for, ray_session
+from mel_ray.distributed.stages import Stream
+from mel_ray.index.build import EncoderPlan, IndexBuild
+from mel_ray.index.parts import read_table
+from mel_ray.settings import FAST_MODEL, IndexSettings
+
+SHARDS = 8
+_DIMENSIONS = {"names": 384, "spellings": 128}
+_CLUSTERS, _DIRECTIONS, _A_FILE = 2000, 32, 250_000
+_SYLLABLES = np.array(
+    [first + vowel + last for first in "bdfghklmnprstvz" for vowel in "aeiou" for last in ("", *"lnrs")]
+)
+
+
+def names(count: int, rng: np.random.Generator) -> list[str]:
+    """A given name of two syllables and a surname of three, with some syllables far commoner than others."""
+    drawn = _SYLLABLES[(rng.random((count, 5)) ** 2 * len(_SYLLABLES)).astype(int)].tolist()
+    return [f"{a}{b} {c}{d}{e}".title() for a, b, c, d, e in drawn]
+
+
+@cache
+def _clusters(kind: str) -> tuple[Vectors, Vectors]:
+    rng = np.random.default_rng(0)
+    return tuple(rng.standard_normal((rows, _DIMENSIONS[kind]), np.float32) for rows in (_CLUSTERS, _DIRECTIONS))
+
+
+def vectors(kind: str, count: int, rng: np.random.Generator) -> Vectors:
+    """Around fixed centres, as far from them as they are from the origin, along a few shared directions."""
+    centres, directions = _clusters(kind)
+    spread = rng.standard_normal((count, _DIRECTIONS), np.float32) @ directions / _DIRECTIONS**0.5
+    drawn = centres[rng.integers(_CLUSTERS, size=count)] + spread
+    return drawn / np.linalg.norm(drawn, axis=1, keepdims=True)
+
+
+def documents(file: Path, count: int) -> Path:
+    texts = names(count, np.random.default_rng(0))
+    records = ({"id": n, "text": text, "mentions": [{"start": 0, "end": len(text)}]} for n, text in enumerate(texts))
+    return write_lines(file, records)
+
+
+def _draw(table: Location, cache: Location) -> tuple[Location, dict[str, Location]]:
+    count, rng = len(read_table(table)), np.random.default_rng(abs(text_hash(table.name)))
+    drawn = {kind: vectors(kind, count, rng) for kind in _DIMENSIONS}
+    # No entity is more than its name, so none has a vector of its text.
+    drawn["entities"] = drawn["names"][:0]
+    files = {kind: cache_file(cache, kind, [table.name]) for kind in drawn}
+    for kind, file in files.items():
+        ensure_codes(file, partial(torch.from_numpy, drawn[kind]))
+    return table, files
+
+
+class _Drawing(RayEngine):
+    def encode(self, plan: EncoderPlan, tables: Sequence[Location]) -> Iterator[tuple[Location, dict[str, Location]]]:
+        return iter(Stream.of(tables, self._plan).in_actors(lambda: partial(_draw, cache=plan.cache)))
+
+
+def main(count: int, out: Path) -> None:
+    (folder := out / "entities").mkdir(parents=True, exist_ok=True)
+    for first in range(0, count, _A_FILE):
+        ids = np.arange(first, min(first + _A_FILE, count))
+        table = pa.table({"id": ids, "name": names(len(ids), np.random.default_rng(first))})
+        pq.write_table(table, folder / f"{first:09d}.parquet")
+    settings = IndexSettings(entities=str(folder), out=str(out / "index"), model=FAST_MODEL, shards=SHARDS)
+    with ray_session():
+        IndexBuild(settings).run(_Drawing(plan_for(settings)))
+
+
+if __name__ == "__main__":
+    # By its own name, so that workers import these functions rather than unpickle them.
+    from benchmarks import synthetic
+
+    typer.run(synthetic.main)

@@ -1,0 +1,87 @@
+"""Refitting the name model: to the knowledge base's own names, and to the spellings of unlabelled text."""
+
+import heapq
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mel_ray.data.documents import Document
+from mel_ray.data.entities import parse_entity, unqualified
+from mel_ray.data.hashes import lottery, text_hashes
+from mel_ray.data.records import Record, parse_records
+from mel_ray.data.scans import Scan, Source
+from mel_ray.index.catalog import Catalog
+from mel_ray.linker import Linker
+from mel_ray.model import Model
+from mel_ray.names.spelling import Spelling, SpellingModel
+from mel_ray.names.spelling_fit import Pair, fit_spelling, name_pairs
+from mel_ray.settings import TrainSettings
+
+log = logging.getLogger(__name__)
+
+_MOST_NAME_PAIRS = 500_000
+_AGREED = 0.6
+_FEWEST_PAIRS, _BATCH, _ROUNDS = 500, 256, 3
+
+
+def _fitted(model: Model, pairs: Sequence[Pair], file: Path, steps: int, seed: int) -> Model:
+    spelling = SpellingModel.load(model.spelling)
+    fit_spelling(spelling, pairs, steps=steps, batch_size=_BATCH, learning_rate=5e-4, seed=seed)
+    spelling.save(file)
+    return replace(model, spelling=file)
+
+
+def learn_known_names(
+    scan: Scan, kb: Source, model: Model, labelled: frozenset[str], settings: TrainSettings, file: Path
+) -> Model:
+    """Labelled entities are left out, or the ranker would trust the name model more than new names deserve."""
+
+    def pairs_of(chunk: list[Record]) -> list[tuple[float, Pair]]:
+        entities = (
+            entity for _, entity in parse_records(chunk, parse_entity, kb.options)[0] if entity.id not in labelled
+        )
+        return [(lottery(entity.id, settings.seed), pair) for entity in entities for pair in name_pairs(entity)]
+
+    drawn = heapq.nsmallest(_MOST_NAME_PAIRS, (pair for pairs in scan(kb, pairs_of) for pair in pairs))
+    if not drawn:
+        log.warning("The name model stays as it is: no unlabelled entity has `names` in another language.")
+        return model
+    return _fitted(model, [pair for _, pair in drawn], file, settings.name_model_steps, settings.seed)
+
+
+def _names(catalog: Catalog, ids: Sequence[str]) -> dict[str, str]:
+    table = catalog.describe(np.sort(catalog.find(text_hashes(ids))), ("id", "name"))
+    return dict(zip(table["id"].to_pylist(), map(unqualified, table["name"].to_pylist()), strict=True))
+
+
+def agreed_spellings(links: pa.Table, catalog: Catalog) -> list[Pair]:
+    """Each surface with the name that its mentions mostly agree on, and the more often the more it was seen."""
+    names = _names(catalog, pc.unique(pc.struct_field(pc.list_flatten(links["candidates"]), "entity_id")).to_pylist())
+    votes: defaultdict[Spelling, Counter[str]] = defaultdict(Counter)
+    seen: Counter[Spelling] = Counter()
+    for row in links.select(["mention", "candidates"]).to_pylist():
+        seen[written := Spelling.of(row["mention"])] += 1
+        for candidate in row["candidates"]:
+            votes[written][names[candidate["entity_id"]]] += candidate["score"]
+    pairs = []
+    for written, own in votes.items():
+        name, belief = own.most_common(1)[0]
+        if belief >= _AGREED * seen[written] and written.roman and (known := Spelling.of(name)).roman:
+            pairs += [(written, known)] * seen[written].bit_length()
+    return pairs
+
+
+def learn_target_spellings(
+    linker: Linker, documents: Sequence[Document], model: Model, seed: int, file: Path
+) -> Model | None:
+    """Self-training: context and priors settle links that spelling alone would not, and those teach the spelling."""
+    pairs = agreed_spellings(linker.link_documents(documents), linker.catalog)
+    if len(set(pairs)) < _FEWEST_PAIRS:
+        return None
+    return _fitted(model, pairs, file, _ROUNDS * len(pairs) // _BATCH, seed)

@@ -1,0 +1,77 @@
+import random
+
+import pyarrow as pa
+import torch
+
+from mel_ray import Linker
+from mel_ray.data.documents import parse_document
+from mel_ray.model import Model
+from mel_ray.names.spelling import Spelling, SpellingModel
+from mel_ray.ranking.lessons import respelled
+from mel_ray.ranking.priors import Priors, count_links
+from mel_ray.refit.spelling import agreed_spellings, learn_target_spellings
+from tests import samples
+from tests.conftest import build_index
+from tests.samples import document
+
+
+def labelled(number, *entities):
+    record = document(" and ".join(one["name"] for one in entities), *(one["name"] for one in entities), id=number)
+    for mention, entity in zip(record["mentions"], entities, strict=True):
+        mention["entity"] = entity["id"]
+    return parse_document(record, labelled=True)
+
+
+def test_namesakes_are_told_apart_by_the_company_that_they_kept_in_labelled_text(tmp_path, places):
+    twins = [{"id": twin, "name": "Springfield", "description": "a town"} for twin in ("north", "south")]
+    company = places[:3], places[3:6]
+    seen = [
+        labelled(f"{n}{twin['id']}", twin, *own) for twin, own in zip(twins, company, strict=True) for n in range(3)
+    ]
+    Priors.of(count_links(seen)).save(tmp_path / "priors")
+    linker = Linker.load(build_index(tmp_path, [*places, *twins]))
+    linker.priors = Priors.load(tmp_path / "priors")
+    asked = [labelled("new", twins[0], *own) for own in company]
+    assert linker.link_documents(asked)["entity_id"].to_pylist()[::4] == ["north", "south"]
+
+
+def test_respelling_keeps_every_label_on_its_own_changed_name(places):
+    originals = [parse_document(one, labelled=True) for one in samples.made_up_documents(places, 200)]
+    changed = 0
+    for before, after in zip(originals, respelled(originals, seed=3), strict=True):
+        assert [one.entity for one in before.mentions] == [one.entity for one in after.mentions]
+        for old, new in zip(before.mentions, after.mentions, strict=True):
+            assert before.text[old.start - 4 : old.start] == after.text[new.start - 4 : new.start]
+            assert after.surface(new).strip() and after.text[new.end] == "."
+            changed += before.surface(old) != after.surface(new)
+    assert changed > 400
+
+
+def test_a_surface_teaches_a_spelling_only_if_its_mentions_agree(places_index, places):
+    def row(mention, **scores):
+        return {"mention": mention, "candidates": [{"entity_id": key, "score": own} for key, own in scores.items()]}
+
+    links = pa.Table.from_pylist([row("Sure", P1=0.9), row("SURE", P1=0.6, P2=0.3), row("Torn", P1=0.9), row("Torn", P2=0.9), row("Lost")])  # fmt: skip
+    pairs = agreed_spellings(links, Linker.load(places_index).catalog)
+    assert set(pairs) == {(Spelling.of("Sure"), Spelling.of(places[1]["name"]))}
+
+
+def test_unlabelled_text_teaches_the_name_model_how_its_language_spells(tmp_path):
+    places, dialect = samples.made_up_places(1400), str.maketrans("k", "w")
+    random.Random(0).shuffle(places)
+    written = [one["name"].translate(dialect) for one in places]
+    texts = [parse_document(document(name, name)) for name in written[:1100]]
+    linker, model = Linker.load(build_index(tmp_path, places)), Model.named("none")
+    assert learn_target_spellings(linker, texts[:50], model, 0, tmp_path / "spelling") is None
+    adapted = learn_target_spellings(linker, texts, model, 0, tmp_path / "spelling")
+
+    @torch.no_grad()
+    def likeness(model):
+        unseen = [(name, one["name"]) for name, one in zip(written[1100:], places[1100:], strict=True) if "w" in name]
+        sides = (
+            SpellingModel.load(model.spelling).encode(list(map(Spelling.of, side)))
+            for side in zip(*unseen, strict=True)
+        )
+        return torch.cosine_similarity(*sides).mean()
+
+    assert likeness(adapted) > likeness(model) + 0.01
