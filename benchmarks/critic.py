@@ -29,7 +29,8 @@ MEASURES = ("recall_at_1", "accuracy", "precision", "recall", "f1")
 _MENTIONS = 500
 _LEFT_OUT = "hi"
 _STEPS = 100
-_PAPER = {"markers": True, "pooling": "max", "critic_view": "vector", "critic_per_language": False}
+# The paper's encoders cost four times as much a token, so they get a smaller run.
+_PAPER = {"markers": True, "pooling": "max", "steps": 80, "batch_size": 12, "pool_size": 500, "critic_view": "vector"}
 
 
 class Setup(NamedTuple):
@@ -48,8 +49,8 @@ SETUPS = (
     UNTRAINED,
     OFF,
     ON,
-    Setup("the paper's critic", {"critic_view": "vector", "critic_per_language": False}),
-    Setup("the residual critic", {"critic_view": "residual", "critic_per_language": True}),
+    Setup("the paper's critic", {"critic_view": "vector"}),
+    Setup("λ = 4", {"adversary_weight": 4}),
     *(Setup(f"{share:.0%} of the target text", {"target_fraction": share}) for share in (0.01, 0.05, 0.1)),
     Setup(f"without {_LEFT_OUT} text", {}, targets=tuple(lang for lang in TARGETS if lang != _LEFT_OUT)),
     *(

@@ -5,17 +5,18 @@ They run the linker's own ranking stages on test candidates that are gathered on
 
 import random
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from statistics import fmean
 
 import typer
 
 from benchmarks.fit_rankers import SCHEDULE, accuracy, accuracy_by_language, exam, fit
-from benchmarks.lessons import Classroom, LabelledSet
+from benchmarks.lessons import Classroom, LabelledSet, training_sets
 from benchmarks.workspace import BENCHMARKS, DEFAULT_WORK, Workspace, markdown
 from mel_ray.data.documents import Document
 from mel_ray.model import SHIPPED
-from mel_ray.ranking.fit import fit_ranker
+from mel_ray.ranking.fit import Lesson, fit_ranker
 from mel_ray.ranking.lessons import rewritten
 from mel_ray.ranking.priors import Priors, count_links
 from mel_ray.ranking.ranker import Ranker
@@ -31,6 +32,7 @@ FEATURE_CLASSES = {
     "NIL evidence": ("nil",),
     "popularity": ("popularity",),
 }
+_MAIN_SETS = ("bible", "bible-respelled", "wikipedia", "wikipedia-no-names", "hipe", "translated-25000", "titles")
 
 
 def _shipped(name: str) -> Ranker:
@@ -52,7 +54,7 @@ def _table(title: str, rows: dict[str, dict]) -> None:
 
 def encoders(space: Workspace) -> None:
     rows = {}
-    for ranker, encoder in (("labse", "labse"), ("minilm", "minilm"), ("any", "minilm"), ("names", "names")):
+    for ranker, encoder in (("minilm", "minilm"), ("any", "minilm"), ("names", "names")):
         room = Classroom(space, encoder)
         rows[f"{encoder}, ranker-{ranker}"] = space.result(f"ranker/{ranker}", lambda: _scores(room, _shipped(ranker)))  # noqa: B023
     _table("encoder", rows)
@@ -74,11 +76,21 @@ def unseen(space: Workspace) -> None:
 
 
 def features(space: Workspace) -> None:
-    room = Classroom(space, "labse")
-    rows = {"all features": space.result("ranker/labse", lambda: _scores(room, _shipped("labse")))}
-    for name, without in FEATURE_CLASSES.items():
-        rows[f"without {name}"] = space.result(f"ranker/no-{without[0]}", lambda: _scores(room, fit([room], without)))  # noqa: B023
-    _table("ranker", rows)
+    """Nine fits, so each is a short one on a few of the sets, for the fast model."""
+    room = Classroom(space, "minilm")
+
+    @cache
+    def lessons() -> list[Lesson]:
+        return [lesson for one in training_sets(space) if one.name in _MAIN_SETS for lesson in room.lessons(one)]
+
+    def measure(without: tuple[str, ...]) -> dict[str, float]:
+        return _scores(room, fit_ranker(lessons(), replace(SCHEDULE, steps=1200), without=without))
+
+    rows = {
+        name: space.result(f"ranker/without-{name}", partial(measure, without))
+        for name, without in ({"nothing": ()} | FEATURE_CLASSES).items()
+    }
+    _table("without", rows)
 
 
 def _refitted(room: Classroom, documents: list[Document], name: str) -> dict[str, float]:
@@ -89,7 +101,9 @@ def _refitted(room: Classroom, documents: list[Document], name: str) -> dict[str
     labels = sum(len(document.mentions) for document in documents)
     ranker = fit_ranker(lessons, refit_schedule(labels), start=_without(room, "bible"))
     test = LabelledSet(f"{name}-test", "bible", "bible", room.space.documents("bible", "test"), 1)
-    return {"labels": labels, "accuracy": accuracy(room.lessons(test, Priors.of(count_links(documents))), ranker)}
+    scores = accuracy_by_language(room.lessons(test, Priors.of(count_links(documents))), ranker)
+    room.save()
+    return {"labels": labels, "en": scores.pop("en"), "the others": fmean(scores.values())}
 
 
 def labels(space: Workspace) -> None:
@@ -103,7 +117,7 @@ def labels(space: Workspace) -> None:
 
 
 def languages(space: Workspace) -> None:
-    room = Classroom(space, "labse")
+    room = Classroom(space, "minilm")
 
     def fitted_on(lang: str) -> dict[str, float]:
         own = LabelledSet(
@@ -119,7 +133,7 @@ def languages(space: Workspace) -> None:
 
 
 def transliteration(space: Workspace) -> None:
-    room, names = Classroom(space, "labse"), {entity.id: entity.name for entity in space.entities("bible")}
+    room, names = Classroom(space, "minilm"), {entity.id: entity.name for entity in space.entities("bible")}
 
     def perfect() -> dict[str, float]:
         documents = [
@@ -127,11 +141,11 @@ def transliteration(space: Workspace) -> None:
             for one in space.documents("bible", "test")
         ]
         return accuracy_by_language(
-            room.lessons(LabelledSet("perfect", "bible", "bible", documents, 1)), _shipped("labse")
+            room.lessons(LabelledSet("perfect", "bible", "bible", documents, 1)), _shipped("minilm")
         )
 
     written = space.result(
-        "ranker/written", lambda: accuracy_by_language(exam(room, "bible", "test"), _shipped("labse"))
+        "ranker/written", lambda: accuracy_by_language(exam(room, "bible", "test"), _shipped("minilm"))
     )
     _table("bible", {"as written": written, "the gold's English name": space.result("ranker/perfect", perfect)})
 

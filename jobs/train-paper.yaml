@@ -10,7 +10,6 @@ model: FacebookAI/xlm-roberta-base  # or google-bert/bert-base-multilingual-case
 markers: true                       # [A] ... [/A] around the mention, one pass for each
 pooling: max
 critic_view: vector                 # the critic sees the vectors that are searched
-critic_per_language: false
 adversary_weight: 1
 target_fraction: 0.1                # the paper tries 0.01, 0.05 and 0.1
 search: exact

@@ -129,8 +129,7 @@ class Recipe(Settings):
     refresh_every: Count = 100
     name_pair_weight: float = Field(0.5, ge=0)
     adversary_weight: float = Field(1.0, ge=0)
-    critic_view: Literal["vector", "residual"] = "vector"
-    critic_per_language: bool = False
+    critic_view: Literal["vector", "residual"] = "residual"
     critic_steps: Count = 5
     critic_learning_rate: float = Field(5e-4, gt=0)
     penalty_weight: float = Field(10.0, ge=0)

@@ -60,14 +60,13 @@ def start_run(corpus, model, recipe, checkpoint=None):
 def test_lowering_the_critics_gap_closes_a_toy_language_gap():
     """With the sign of the paper's equation 6, the two clouds fly apart."""
     torch.manual_seed(0)
-    critic, shift = Critic(4, 1, Recipe()), torch.tensor([3.0, 0, 0, 0], requires_grad=True)
+    critic, shift = Critic(4, Recipe()), torch.tensor([3.0, 0, 0, 0], requires_grad=True)
     critic_optimiser, optimiser = torch.optim.Adam(critic.parameters(), 1e-3), torch.optim.Adam([shift], 0.04)
-    languages = torch.zeros(32, dtype=torch.long)
     for step in range(130):
         source, target = torch.randn(32, 4), torch.randn(32, 4) + shift
-        critic.learn(critic_optimiser, source, target, languages, step)
+        critic.learn(critic_optimiser, source, target, step)
         optimiser.zero_grad()
-        critic.gap(source, target, languages).backward()
+        critic.gap(source, target).backward()
         optimiser.step()
     assert shift.norm() < 1
 

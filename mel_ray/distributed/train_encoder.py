@@ -85,7 +85,7 @@ def _worker(config: dict[str, _Work]) -> None:
     tell = work.news.put if group.rank() == 0 else lambda _: None
     tell((run.progress, None))
     rows = batch_rows(recipe, group.size())
-    for measures in run.steps(_batches("source", rows), _batches("target", rows) if corpus.target_languages else None):
+    for measures in run.steps(_batches("source", rows), _batches("target", rows) if corpus.has_target else None):
         tell((run.progress, measures))
         if (step := run.progress.step) % settings.checkpoint_every == 0 or step == recipe.steps:
             with tempfile.TemporaryDirectory() as scratch:

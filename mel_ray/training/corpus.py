@@ -42,7 +42,7 @@ class Corpus:
 
     pool: Pool
     dev: list[Example]
-    target_languages: list[str]
+    has_target: bool
     guide: Guide | None
 
 
@@ -172,15 +172,14 @@ def prepare(
     if not counts:
         raise MelRayError("All labelled documents were held out for the ranker. Split the text into more documents.")
     samplers = {"source": (train, source.sampler(counts, examples, recipe.seed))}
-    languages: list[str] = []
     if target.files and recipe.adversary_weight:
         stream = Stream(target, TargetMentions(fraction=recipe.target_fraction, seed=recipe.seed), detect)
         if not (surfaces := stream.count(scan)):
             raise MelRayError("--target holds no mention for the critic. Add text, or raise --target-fraction.")
-        languages = sorted({lang for lang, _ in surfaces})
         samplers["target"] = (target, stream.sampler(surfaces, examples, recipe.seed))
     dev_examples = _dev_examples(scan, dev, known, recipe.dev_mentions)
     frequencies = Counter({str(entity): count for (_, entity), count in counts.items()})
     pool = gather_pool(scan, kb, labelled, frequencies, [one.entity for one in dev_examples], recipe.pool_size)
-    guide = Guide(spelling, pool, frequencies) if languages and recipe.critic_view == "residual" else None
-    return Preparation(Corpus(pool, dev_examples, languages, guide), samplers)
+    has_target = "target" in samplers
+    guide = Guide(spelling, pool, frequencies) if has_target and recipe.critic_view == "residual" else None
+    return Preparation(Corpus(pool, dev_examples, has_target, guide), samplers)

@@ -10,45 +10,38 @@ _RECENT_BATCHES = 4
 
 
 class Critic(nn.Module):
-    """Scores the source higher than the target: one score for all languages, or one for each."""
+    """Scores the source higher than the target."""
 
-    def __init__(self, dimensions: int, languages: int, recipe: Recipe) -> None:
+    def __init__(self, dimensions: int, recipe: Recipe) -> None:
         super().__init__()
         self.recipe = recipe
-        self.heads = languages if recipe.critic_per_language else 1
         self.network = nn.Sequential(
             nn.Linear(dimensions, _WIDTH), nn.LeakyReLU(0.2),
             nn.Linear(_WIDTH, _WIDTH), nn.LeakyReLU(0.2),
-            nn.Linear(_WIDTH, self.heads),
+            nn.Linear(_WIDTH, 1),
         ).requires_grad_(False)  # fmt: skip
         self.recent: dict[str, Tensor] = {}
 
-    def _score(self, vectors_BD: Tensor, languages_B: Tensor) -> Tensor:
-        scores_BH: Tensor = self.network(vectors_BD)
-        return scores_BH.gather(1, (languages_B % self.heads)[:, None])
-
-    def gap(self, source_BD: Tensor, target_BD: Tensor, languages_B: Tensor) -> Tensor:
+    def gap(self, source_BD: Tensor, target_BD: Tensor) -> Tensor:
         """The estimated distance between the two sides. The critic raises it; the encoder lowers it."""
-        return (self._score(source_BD, languages_B) - self._score(target_BD, languages_B)).mean()
+        return (self.network(source_BD) - self.network(target_BD)).mean()
 
-    def _penalty(self, source_BD: Tensor, target_BD: Tensor, languages_B: Tensor, mix_B1: Tensor) -> Tensor:
+    def _penalty(self, source_BD: Tensor, target_BD: Tensor, mix_B1: Tensor) -> Tensor:
         between_BD = (mix_B1 * source_BD + (1 - mix_B1) * target_BD).requires_grad_()
-        (slope_BD,) = torch.autograd.grad(self._score(between_BD, languages_B).sum(), between_BD, create_graph=True)
+        (slope_BD,) = torch.autograd.grad(self.network(between_BD).sum(), between_BD, create_graph=True)
         penalty: Tensor = (slope_BD.norm(dim=1) - 1).square().mean()
         return penalty
 
-    def learn(
-        self, optimiser: torch.optim.Optimizer, source_BD: Tensor, target_BD: Tensor, languages_B: Tensor, seed: int
-    ) -> None:
+    def learn(self, optimiser: torch.optim.Optimizer, source_BD: Tensor, target_BD: Tensor, seed: int) -> None:
         """Resamples recent vectors, rather than encode new batches for each of its steps."""
         rows = len(source_BD)
-        for key, new in (("source", source_BD), ("target", target_BD), ("languages", languages_B)):
+        for key, new in (("source", source_BD), ("target", target_BD)):
             self.recent[key] = torch.cat([self.recent.get(key, new[:0]), new.detach()])[-_RECENT_BATCHES * rows :]
         generator = torch.Generator().manual_seed(seed)
         self.network.requires_grad_(True)
         for _ in range(self.recipe.critic_steps):
             sources, targets = torch.randint(len(self.recent["source"]), (2, 2 * rows), generator=generator)
-            sample = self.recent["source"][sources], self.recent["target"][targets], self.recent["languages"][targets]
+            sample = self.recent["source"][sources], self.recent["target"][targets]
             mix_B1 = torch.rand(2 * rows, 1, generator=generator).to(source_BD.device)
             loss = -self.gap(*sample) + self.recipe.penalty_weight * self._penalty(*sample, mix_B1)
             optimiser.zero_grad()

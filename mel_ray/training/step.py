@@ -109,7 +109,7 @@ class Trainer:
         self.optimiser = torch.optim.AdamW(self.weights.values(), recipe.learning_rate, fused=True)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         torch.manual_seed(recipe.seed)
-        self.critic = Critic(encoder.dimensions, max(len(corpus.target_languages), 1), recipe).to(device)
+        self.critic = Critic(encoder.dimensions, recipe).to(device)
         self.critic_optimiser = torch.optim.Adam(self.critic.parameters(), recipe.critic_learning_rate, (0.5, 0.9))
 
     def autocast(self) -> torch.autocast:
@@ -146,13 +146,11 @@ class Trainer:
         if not batch.target:
             return mentions_BD.new_zeros(())
         source_BD, target_BD = self._view(batch, mentions_BD, neighbours)
-        heads = [self.corpus.target_languages.index(one.lang) for one in batch.target]
-        languages_B = torch.tensor(heads, device=source_BD.device)
         # Every worker's critic learns from all vectors, so it does not depend on their number.
-        seen = group.gather(source_BD.detach()), group.gather(target_BD.detach()), group.gather(languages_B)
+        seen = group.gather(source_BD.detach()), group.gather(target_BD.detach())
         self.critic.learn(self.critic_optimiser, *seen, seed)
         group.copy_from_first(self.critic)
-        return self.critic.gap(source_BD, target_BD, languages_B)
+        return self.critic.gap(source_BD, target_BD)
 
     def _view(self, batch: Batch, mentions_BD: Tensor, neighbours: Neighbours) -> tuple[Tensor, Tensor]:
         """What the critic sees. Less its entity's vector, a mention says how it is written, not whom it names."""
