@@ -1,6 +1,6 @@
 """Experiments on the ranker, after McNamee et al.: python -m benchmarks.ranker DATA [--only NAME]
 
-They run the linker's own ranking stages on test candidates that are gathered once.
+They use the fast model, and run the linker's own ranking stages on test candidates that are gathered once.
 """
 
 import random
@@ -68,7 +68,7 @@ def _without(room: Classroom, benchmark: str) -> Ranker:
 
 
 def unseen(space: Workspace) -> None:
-    room, row = Classroom(space, "labse"), {}
+    room, row = Classroom(space, "minilm"), {}
     for left_out in ("bible", "wikipedia", "hipe"):
         own = [name for name, (documents, _) in BENCHMARKS.items() if documents == left_out]
         row |= space.result(f"ranker/without-{left_out}", lambda: _scores(room, _without(room, left_out), own))  # noqa: B023
@@ -76,7 +76,7 @@ def unseen(space: Workspace) -> None:
 
 
 def features(space: Workspace) -> None:
-    """Nine fits, so each is a short one on a few of the sets, for the fast model."""
+    """Nine fits, so each is a short one on a few of the sets."""
     room = Classroom(space, "minilm")
 
     @cache
@@ -107,7 +107,7 @@ def _refitted(room: Classroom, documents: list[Document], name: str) -> dict[str
 
 
 def labels(space: Workspace) -> None:
-    room, chapters = Classroom(space, "labse"), space.documents("bible", "train")
+    room, chapters = Classroom(space, "minilm"), space.documents("bible", "train")
     random.Random(0).shuffle(chapters)
     rows = {
         str(count): space.result(f"ranker/labels-{count}", lambda: _refitted(room, chapters[:count], f"labels-{count}"))  # noqa: B023

@@ -2,9 +2,7 @@
 
 import tempfile
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -29,7 +27,8 @@ from mel_ray.index.folder import IndexVersion
 from mel_ray.linker import Linker
 from mel_ray.model import RUNS, Model
 from mel_ray.ranking.priors import Priors
-from mel_ray.refit.ranker import accuracy_by_language, read_labels, refit_ranker
+from mel_ray.refit.dev import DevCheck
+from mel_ray.refit.ranker import read_labels, refit_ranker
 from mel_ray.refit.spelling import learn_known_names, learn_target_spellings
 from mel_ray.settings import NO_ENCODER, LinkOptions, TrainSettings
 from mel_ray.training.corpus import Detect, prepare, sample_documents, tally, usable_labels
@@ -41,6 +40,8 @@ _HELD_OUT = 0.2
 # With fewer labelled documents or mentions, a fifth would be too few for the ranker and be missed by the encoder.
 _FEWEST_TO_HOLD_OUT = {"documents": 50, "mentions": 500}
 _DEV_LABELS = 6000
+# Dev may lack the languages that gain from new spellings, and then shows nothing but noise.
+_DEV_NOISE = 0.003
 _TARGET_CHARACTERS = 10_000_000
 _DECISIVE = {
     "ranker_only",
@@ -72,7 +73,6 @@ class _TrainJob:
         # Other settings or data give another folder, so they never pick up this run.
         self.run = self.out / RUNS / fingerprint(self.identity)
         self.report: list[str] = []
-        self._dev_scores: dict[str, dict[str, float]] = {}
 
     def _source(self, inputs: list[str], kind: Kind) -> Source:
         columns = self.settings.kb_columns if kind == "entities" else self.settings.columns
@@ -93,10 +93,10 @@ class _TrainJob:
 
     def execute(self, scratch: Path) -> None:
         settings, scan = self.settings, self.engine.scan
-        counted, self.in_dev, self.in_target = (
+        counted, in_dev, self.in_target = (
             tally(scan, source, settings.max_rejected) for source in (self.train, self.dev, self.target)
         )
-        self.labelled = usable_labels(scan, self.kb, counted, self.in_dev)
+        self.labelled = usable_labels(scan, self.kb, counted, in_dev)
         # A repeated id should not wait to be found until the encoder has been trained.
         self.parts = None if settings.ranker_only else prepare_parts(self.engine, self.kb, self.run)
         usable = sum(count for entity, count in counted.labels.items() if entity in self.labelled)
@@ -111,11 +111,11 @@ class _TrainJob:
                 )
         if settings.name_model_steps:
             model = learn_known_names(scan, self.kb, model, frozenset(self.labelled), settings, scratch / "spelling")
+        dev = read_labels(scan, self.dev, frozenset(self.labelled), _DEV_LABELS / max(in_dev.labels.total(), 1))[1]
+        self.check = DevCheck(dev, self._linker, self.report)
         model = self._train_ranker(model, share, scratch)
         if self.target.files and settings.learn_spellings:
             model = self._learn_spellings(model, scratch / "adapted")
-        if not self.dev.files:
-            self.report.append("There was no --dev, so nothing checked that this model is better than its start.")
         model.save(self.out, training=self.identity, report=self.report)
         (self.out / RUNS).delete()
 
@@ -165,6 +165,8 @@ class _TrainJob:
                 f"Encoder: dev recall@1 is {kept['mean']:.3f} at step {kept['step']} ({by_language(kept['recall'])}), "
                 f"and was {start['mean']:.3f} at the start."
             )
+        else:
+            self.report.append("Encoder: with no labels in --dev, nothing checked that it is better than its start.")
         if progress.kept_step == 0:
             self.report.append(
                 "Training did not improve the encoder on dev, so the model keeps the one that it started from."
@@ -185,7 +187,7 @@ class _TrainJob:
         priors = Priors.of(counts)
         assert priors is not None
         priors.save(scratch / "priors")
-        return self._better("Ranker", model, replace(model, ranker=scratch / "ranker", priors=scratch / "priors"))
+        return self.check.better("Ranker", model, replace(model, ranker=scratch / "ranker", priors=scratch / "priors"))
 
     def _learn_spellings(self, model: Model, file: Path) -> Model:
         documents = sample_documents(
@@ -194,29 +196,7 @@ class _TrainJob:
         adapted = learn_target_spellings(self._linker(model), documents, model, self.settings.seed, file)
         if adapted is None:
             self.report.append("Name model: --target has too few confident links to learn spellings from.")
-        return self._better("Name model", model, adapted) if adapted else model
-
-    @cached_property
-    def _dev_documents(self) -> list[Document]:
-        share = _DEV_LABELS / max(self.in_dev.labels.total(), 1)
-        return read_labels(self.engine.scan, self.dev, frozenset(self.labelled), share)[1] if self.dev.files else []
-
-    def _on_dev(self, model: Model) -> dict[str, float]:
-        if (key := model.fingerprint()) not in self._dev_scores:
-            self._dev_scores[key] = accuracy_by_language(self._linker(model), self._dev_documents)
-        return self._dev_scores[key]
-
-    def _better(self, part: str, start: Model, refitted: Model) -> Model:
-        if not self._dev_documents:
-            return refitted
-        old, new = (fmean(self._on_dev(one).values()) for one in (start, refitted))
-        each = by_language(self._on_dev(refitted))
-        self.report.append(f"{part}: dev accuracy is {new:.3f} ({each}), and was {old:.3f} before its refit.")
-        if new < old:
-            self.report.append(
-                f"The refit made it worse on dev, so the model keeps the {part.lower()} that it started from."
-            )
-        return start if new < old else refitted
+        return self.check.better("Name model", model, adapted, _DEV_NOISE) if adapted else model
 
 
 def run_train(settings: TrainSettings) -> dict[str, Any]:

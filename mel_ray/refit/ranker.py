@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 
 import numpy as np
 import torch
@@ -124,12 +123,3 @@ def refit_ranker(
         lessons += _lessons(linker, ((respelled(fold, settings.seed), priors) for fold, priors in folds), meter)
     log.info("Fitting the ranker to %d labels.", len(labels))
     return fit_ranker(lessons, refit_schedule(len(labels)), start=linker.ranker, seed=settings.seed)
-
-
-def accuracy_by_language(linker: Linker, documents: Sequence[Document]) -> dict[str, float]:
-    located = [(one.language, mention.entity) for one in documents for mention in one.mentions or ()]
-    answers = linker.link_documents(documents)["entity_id"].to_pylist()
-    right = [answer == gold for answer, (_, gold) in zip(answers, located, strict=True)]
-    asked = Counter(lang for lang, gold in located if gold)
-    found = Counter(lang for lang, _ in compress(located, right))
-    return {lang: found[lang] / asked[lang] for lang in sorted(asked)}
