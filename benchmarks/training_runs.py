@@ -12,8 +12,9 @@ from mel_ray.dense.hardware import best_device
 from mel_ray.dense.hub import model_files
 from mel_ray.model import Model
 from mel_ray.settings import Recipe
-from mel_ray.training.corpus import prepare, tally, usable_labels
+from mel_ray.training.corpus import prepare
 from mel_ray.training.examples import Example, examples_of
+from mel_ray.training.labels import tally, usable_labels
 from mel_ray.training.loop import Run, encoder_to_train
 
 TARGETS = ("ar", "fr", "hi", "ru", "sw")

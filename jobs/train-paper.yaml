@@ -12,6 +12,7 @@ pooling: max
 critic_view: vector                 # the critic sees the vectors that are searched
 adversary_weight: 1
 target_fraction: 0.1                # the paper tries 0.01, 0.05 and 0.1
+learn_spellings: false              # the paper has no name model
 search: exact
 steps: 2000
 dropout: 0.1

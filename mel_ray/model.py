@@ -87,6 +87,10 @@ class Model:
     def encoder_id(self) -> str:
         return "@".join(self.encoder[key] for key in sorted(self.encoder)) if self.encoder else NO_ENCODER
 
+    @property
+    def spelling_id(self) -> str:
+        return Location.of(self.spelling).content_hash()
+
     def fingerprint(self) -> str:
         return fingerprint(self.encoder_id, *map(_file_hash, (self.spelling, self.ranker, self.priors)))
 

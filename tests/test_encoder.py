@@ -43,6 +43,7 @@ def test_a_sentence_encoder_is_pooled_as_its_authors_say(tmp_path, tiny_model):
     first = encoder.transformer(torch.tensor([ids])).last_hidden_state[0, 0]
     expected = torch.tanh(weights["linear.weight"] @ first + weights["linear.bias"])
     torch.testing.assert_close(encoder.names(["Oslo", "A Much Longer Name"])[0], expected / expected.norm())
+    assert load_for_inference(folder, "bfloat16").names(["Oslo"])[0] @ expected / expected.norm() > 0.99
 
 
 @pytest.mark.skipif(not has_int8() or torch.cuda.is_available(), reason="int8 runs on CPUs with VNNI")

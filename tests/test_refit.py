@@ -1,15 +1,21 @@
 import random
 
 import pyarrow as pa
+import pytest
 import torch
 
 from mel_ray import Linker
 from mel_ray.data.documents import parse_document
+from mel_ray.data.hashes import text_hashes
+from mel_ray.data.readers import find_files
+from mel_ray.data.records import ReadOptions
+from mel_ray.data.scans import Source, scan_here
 from mel_ray.model import Model
 from mel_ray.names.spelling import Spelling, SpellingModel
 from mel_ray.ranking.lessons import respelled
 from mel_ray.ranking.priors import Priors, count_links
 from mel_ray.refit.spelling import agreed_spellings, learn_target_spellings
+from mel_ray.training.labels import sample_documents
 from tests import samples
 from tests.conftest import build_index
 from tests.samples import document
@@ -35,7 +41,28 @@ def test_namesakes_are_told_apart_by_the_company_that_they_kept_in_labelled_text
     assert linker.link_documents(asked)["entity_id"].to_pylist()[::4] == ["north", "south"]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_each_entity_keeps_its_passages_up_to_a_cap_in_any_order(places, seed):
+    rng = random.Random(seed)
+    documents = [labelled(number % 100, places[0], *rng.sample(places[1:40], 3)) for number in range(300)]
+    hashes = text_hashes(place["id"] for place in places[:40])
+    found = Priors.of(count_links(documents)).passages_of(hashes)
+    named = [{(one.id, len(one.text)) for one in documents if place["name"] in one.text} for place in places[:40]]
+    assert found.lengths().tolist() == [min(len(own), 128) for own in named]
+    for _ in range(2):
+        rng.shuffle(documents)
+        assert Priors.of(count_links(documents)).passages_of(hashes).values.tolist() == found.values.tolist()
+
+
+def test_a_sample_of_few_long_documents_holds_some_of_each(tmp_path):
+    long = [document("Oslo " + "x" * 150_000 + " Bergen", "Oslo", "Bergen", id=lang) for lang in ("da", "no", "sv")]
+    files = find_files([str(samples.write_lines(tmp_path / "dev.jsonl", long))], "documents")
+    drawn = sample_documents(scan_here, Source(files, "documents", ReadOptions()), 0.01)
+    assert [[one.surface(mention) for mention in one.mentions] for one in drawn] == [["Oslo"]] * 3
+
+
 def test_respelling_keeps_every_label_on_its_own_changed_name(places):
+    places = places[:20] + [{"id": name, "name": name} for name in ("O'Brien", "A Coruña", "I", "A. H.")] * 5
     originals = [parse_document(one, labelled=True) for one in samples.made_up_documents(places, 200)]
     changed = 0
     for before, after in zip(originals, respelled(originals, seed=3), strict=True):

@@ -17,9 +17,10 @@ from mel_ray.distributed.resources import GIB, Node, plan_resources
 from mel_ray.errors import MelRayError
 from mel_ray.model import Model
 from mel_ray.settings import Recipe, TrainSettings
-from mel_ray.training.corpus import prepare, tally, usable_labels
+from mel_ray.training.corpus import prepare
 from mel_ray.training.critic import Critic
 from mel_ray.training.examples import Example, examples_of
+from mel_ray.training.labels import tally, usable_labels
 from mel_ray.training.loop import Run, encoder_to_train
 from mel_ray.training.step import encode_examples
 from tests import samples
@@ -173,7 +174,7 @@ def test_the_train_command_survives_a_killed_worker_and_its_model_links(cli, cor
     threading.Thread(target=kill_a_worker_after_a_checkpoint, args=(out, killed), daemon=True).start()
     ran = cli(*command)
     assert killed.is_set() and "Resuming from the checkpoint" in ran.err
-    assert "Encoder: dev recall@1" in ran.out and "Ranker: dev accuracy" in ran.out
+    assert "Encoder: dev recall@1" in ran.out and "Ranker: dev accuracy" in ran.out and "Whole model" in ran.out
     assert list(out.glob("tensorboard/*/events.*")) and not list(out.rglob("*.pkl")) and not (out / "_runs").exists()
     embeddings = [
         load_file(next(folder.rglob("model.safetensors")))["embeddings.word_embeddings.weight"]

@@ -82,7 +82,7 @@ def train(
     dev: Annotated[list[str] | None, Option(help="Labelled documents that choose the best model.")] = None,
     steps: Annotated[int | None, Option(show_default="200")] = None,
     adversary_weight: Annotated[float | None, Option(help="The critic's weight; 0 turns it off.")] = None,
-    target_fraction: Annotated[float | None, Option(help="The share of target mentions to use.")] = None,
+    target_fraction: Annotated[float | None, Option(help="The share of target mentions for the critic.")] = None,
     ranker_only: Annotated[bool | None, Option("--ranker-only", help="Leave the encoder as it is.")] = None,
     seed: Annotated[int | None, Option(show_default="0")] = None,
     vector_cache: flag.VectorCache = None,

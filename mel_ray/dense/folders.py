@@ -95,15 +95,15 @@ def load_encoder(folder: Path, device: torch.device, dtype: torch.dtype, **chang
 def _runs_in_int8(device: torch.device, config: dict[str, Any], precision: Precision) -> bool:
     quantisable = device.type == "cpu" and has_int8() and int8.supports(config)
     if precision == "int8" and not quantisable:
-        raise MelRayError("int8 needs a CPU with VNNI and a BERT, RoBERTa or XLM-R encoder. Use --precision auto.")
+        raise MelRayError("int8 needs a CPU with VNNI and a BERT, RoBERTa or XLM-R encoder. Use --set precision=auto.")
     return quantisable and precision in ("auto", "int8")
 
 
 def for_inference(encoder: Encoder, precision: Precision) -> Encoder:
     if _runs_in_int8(encoder.device, encoder.transformer.config.to_dict(), precision):
         encoder.transformer = int8.Int8Transformer(encoder.transformer)
-    else:
-        encoder.to(choose_dtype(encoder.device, precision))
+    elif (dtype := choose_dtype(encoder.device, precision)) != encoder.transformer.dtype:
+        encoder.transformer.to(dtype)
     return encoder.requires_grad_(False)
 
 

@@ -67,6 +67,11 @@ def plan_resources(settings: JobSettings, nodes: Sequence[Node]) -> Plan:
     return Plan(workers=workers, cpus=cpus, gpus=gpus, node_memory=min(n.memory for n in usable if n.fits(cpus, gpus)))
 
 
+def hidden_gpus(settings: JobSettings) -> dict[str, str]:
+    """Ray lets a worker that reserves no GPU see them all."""
+    return {"CUDA_VISIBLE_DEVICES": ""} if settings.gpus_per_worker == 0 else {}
+
+
 def needs(settings: JobSettings) -> str:
     """What can be said of a job before the cluster has been asked."""
     cpus = settings.cpus_per_worker or 1

@@ -21,7 +21,7 @@ from ray._private.state import state
 from ray._private.utils import get_num_cpus
 
 from mel_ray.distributed import WORKER_ENVIRONMENT
-from mel_ray.distributed.resources import Node, Plan, plan_resources
+from mel_ray.distributed.resources import Node, Plan, hidden_gpus, plan_resources
 from mel_ray.errors import MelRayError
 from mel_ray.settings import JobSettings
 
@@ -119,6 +119,7 @@ def join_cluster() -> None:
 
 
 def plan_for(settings: JobSettings) -> Plan:
+    os.environ.update(hidden_gpus(settings))
     return plan_resources(settings, _cluster_nodes() if ray.is_initialized() else [this_machine()])
 
 

@@ -16,6 +16,7 @@ from ray.job_submission import JobDetails, JobSubmissionClient
 
 import mel_ray
 from mel_ray.distributed import ON_CLUSTER, WORKER_ENVIRONMENT
+from mel_ray.distributed.resources import hidden_gpus
 from mel_ray.errors import MelRayError
 from mel_ray.settings import JobSettings
 
@@ -90,7 +91,7 @@ class Cluster:
                 runtime_env={
                     "py_modules": [str(Path(mel_ray.__file__).parent)],
                     "excludes": ["__pycache__"],
-                    "env_vars": environment,
+                    "env_vars": environment | hidden_gpus(settings),
                 },
                 metadata={"out": values["out"]},
             )

@@ -28,11 +28,12 @@ from mel_ray.linker import Linker
 from mel_ray.model import RUNS, Model
 from mel_ray.ranking.priors import Priors
 from mel_ray.refit.dev import DevCheck
-from mel_ray.refit.ranker import read_labels, refit_ranker
+from mel_ray.refit.ranker import read_labels, refit_ranker, relabelled
 from mel_ray.refit.spelling import learn_known_names, learn_target_spellings
 from mel_ray.settings import NO_ENCODER, LinkOptions, TrainSettings
-from mel_ray.training.corpus import Detect, prepare, sample_documents, tally, usable_labels
+from mel_ray.training.corpus import Detect, prepare
 from mel_ray.training.curves import Curves, by_language
+from mel_ray.training.labels import sample_documents, tally, usable_labels
 from mel_ray.training.loop import batch_rows, encoder_to_train
 
 CURVES = "tensorboard"
@@ -111,22 +112,24 @@ class _TrainJob:
                 )
         if settings.name_model_steps:
             model = learn_known_names(scan, self.kb, model, frozenset(self.labelled), settings, scratch / "spelling")
-        dev = read_labels(scan, self.dev, frozenset(self.labelled), _DEV_LABELS / max(in_dev.labels.total(), 1))[1]
-        self.check = DevCheck(dev, self._linker, self.report)
+        dev = sample_documents(scan, self.dev, _DEV_LABELS / max(in_dev.labels.total(), 1))
+        self.check = DevCheck([relabelled(one, self.labelled) for one in dev], self._linker, self.report)
+        retrained = model != self.base
         model = self._train_ranker(model, share, scratch)
         if self.target.files and settings.learn_spellings:
             model = self._learn_spellings(model, scratch / "adapted")
+        if retrained:
+            self.check.compare(self.base, model)
         model.save(self.out, training=self.identity, report=self.report)
         (self.out / RUNS).delete()
 
     def _index(self, model: Model) -> IndexVersion:
         """One for each encoder and name model, which are all that its shards depend on."""
-        place = self.run / "indexes" / fingerprint(model.encoder_id, Location.of(model.spelling).content_hash())
+        place = self.run / "indexes" / fingerprint(model.encoder_id, model.spelling_id)
         if is_finished(place):
             return IndexVersion.current(place)
-        cache = self.settings.vector_cache or str(self.run / "vectors")
-        settings = self.settings.for_index(self.settings.kb, str(place), vector_cache=cache)
-        return IndexBuild(settings, model).run(self.engine, self.parts)
+        settings = self.settings.for_index(self.settings.kb, str(place))
+        return IndexBuild(settings, model, self.run / "vectors").run(self.engine, self.parts)
 
     def _linker(self, model: Model) -> Linker:
         return Linker(model, Catalog.mapped(self._index(model)), LinkOptions(precision=self.settings.precision))

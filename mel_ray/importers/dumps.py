@@ -33,10 +33,6 @@ class Convert(Protocol):
     def __call__(self, read: Callable[[], Iterator[Chunk]], work: Callable[[Chunk], Result]) -> Iterator[Result]: ...
 
 
-def convert_here(read: Callable[[], Iterator[Chunk]], work: Callable[[Chunk], Result]) -> Iterator[Result]:
-    return map(work, read())
-
-
 def in_chunks(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[Chunk]:
     number, held, total, fault = 0, [], 0, ""
     try:

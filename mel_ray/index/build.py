@@ -123,8 +123,10 @@ def wants_compression(search: str, vectors: int) -> bool:
 class IndexBuild:
     """Checks all that it can when it is made, before an engine is started."""
 
-    def __init__(self, settings: IndexSettings, model: Model | None = None) -> None:
+    def __init__(self, settings: IndexSettings, model: Model | None = None, scratch: Location | None = None) -> None:
+        """Without a `vector_cache`, vectors go to `scratch`, or else are deleted when the index is whole."""
         self.settings, self.place = settings, Location.of(settings.out)
+        self._vectors = Location.of(settings.vector_cache) if settings.vector_cache else scratch
         options = ReadOptions(encoding=settings.encoding, columns=settings.columns)
         self.source = Source(find_files(settings.entities, "entities"), "entities", options)
         self.previous = self._previous()
@@ -189,7 +191,7 @@ class IndexBuild:
         """Shards depend on neither ranker nor priors, so a refitted model can take them as they are."""
         if not self.settings.vector_cache:
             return None
-        encoders = self.model.encoder_id, Location.of(self.model.spelling).content_hash()
+        encoders = self.model.encoder_id, self.model.spelling_id
         key = fingerprint(sorted(self.inputs.values()), self.choices, encoders)
         return Location.of(self.settings.vector_cache) / SHARDS / key
 
@@ -208,7 +210,7 @@ class IndexBuild:
             log.warning("%d entities were set aside in %s. One is %s.", len(rejects), place / REJECTS, rejects[0])
         if not entities:
             raise MelRayError(f"There is no entity in {', '.join(settings.entities)}.")
-        cache = Location.of(settings.vector_cache) if settings.vector_cache else place / WORK / "vectors"
+        cache = self._vectors or place / WORK / "vectors"
         encoder, count = EncoderPlan(self._begin(), settings.precision, cache), settings.shards or shard_count(vectors)
         shards = write_shards(engine, place, parts, encoder, count, wants_compression(settings.search, vectors))
         return {"entities": entities, "rejected": len(rejects), "shards": shards}

@@ -20,7 +20,7 @@ class PartEncoder:
 
     def __init__(self, model: Model, precision: Precision, cache: Location) -> None:
         self._model, self._precision, self._cache = model, precision, cache
-        self._spelling_id = Location.of(model.spelling).content_hash()
+        self._spelling_id = model.spelling_id
 
     @cached_property
     def _encoder(self) -> Encoder:

@@ -19,6 +19,7 @@ Pair = tuple[Spelling, Spelling]
 
 _SCALE = 20.0
 _VOWELS, _CONSONANTS = "aeiouy", "bcdfghklmnprstvz"
+_ALIKE = ("bvwpf", "ckqgh", "szcxj", "tdz", "jiy", "lr", "mn")
 # Conjunctions, prepositions and articles that are written as part of the next word, romanised.
 _ATTACHED = {
     SCRIPTS.index("ARABIC"): ("w", "w", "b", "l", "l", "f", "k", "wl", "bl", "ll", "wb"),
@@ -65,6 +66,21 @@ def respell(spelling: Spelling, rng: random.Random) -> Spelling:
         letter = rng.choice(_VOWELS if text[place] in _VOWELS else _CONSONANTS)
         text = text[:place] + rng.choice([letter, letter, "", text[place] + letter]) + text[place + 1 :]
     return Spelling(text, spelling.script)
+
+
+def _sound_changed(letter: str, rng: random.Random) -> str:
+    vowel = rng.choice(_VOWELS)
+    if letter in _VOWELS:
+        return rng.choice(["", vowel, vowel, letter + rng.choice(_VOWELS + "h")])
+    alike = rng.choice(rng.choice([group for group in _ALIKE if letter in group] or [letter]))
+    return rng.choice([alike, alike, alike, letter + "h", "" if letter == "h" else letter + vowel])
+
+
+def in_another_accent(roman: str, share: float, rng: random.Random) -> str:
+    """With about this `share` of its letters changed to ones that sound alike, and at times respelled too."""
+    letters = (_sound_changed(one, rng) if one.isalpha() and rng.random() < share else one for one in roman)
+    roman = " ".join("".join(letters).split())
+    return respell(Spelling(roman, 0), rng).roman.strip() if roman and rng.random() < 0.5 else roman
 
 
 def _batches(pairs: Sequence[Pair], size: int, generator: torch.Generator) -> Iterator[torch.Tensor]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
+from mel_ray.data.links import LINK_SCHEMA
 from mel_ray.data.records import NIL
 from mel_ray.data.storage import Location
 from mel_ray.errors import MelRayError
@@ -39,6 +40,8 @@ def _write(rows: Iterable[Row], file: IO[str], form: str) -> int:
             table.writerow([row["doc_id"], row["entity_id"], f"{row['confidence']:.4f}"])
         else:
             table.writerows([map(_cell, row), map(_cell, row.values())] if count == 1 else [map(_cell, row.values())])
+    if not count and form in ("csv", "tsv"):
+        table.writerow(LINK_SCHEMA.names)
     return count
 
 

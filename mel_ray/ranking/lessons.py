@@ -9,12 +9,10 @@ from functools import cache
 from mel_ray.data.documents import Document, Mention
 from mel_ray.data.hashes import text_hash
 from mel_ray.names.spelling import Spelling
-from mel_ray.names.spelling_fit import respell
+from mel_ray.names.spelling_fit import in_another_accent
 from mel_ray.ranking.priors import LinkCounts, Priors, count_links
 
 _FOLDS = 5
-_VOWELS = "aeiouy"
-_ALIKE = ("bvwpf", "ckqgh", "szcxj", "tdz", "jiy", "lr", "mn")
 # From a neighbouring language to a distant one; and some names are translated, or have another root.
 _CHANGED_SHARES = (0.15, 0.3, 0.45)
 _UNRECOGNISABLE = 0.03
@@ -44,14 +42,6 @@ def rewritten(document: Document, rewrite: Callable[[str, Mention], str]) -> Doc
     return replace(document, text="".join(pieces) + document.text[read:], mentions=mentions)
 
 
-def _sound_changed(letter: str, rng: random.Random) -> str:
-    vowel = rng.choice(_VOWELS)
-    if letter in _VOWELS:
-        return rng.choice(["", vowel, vowel, letter + rng.choice(_VOWELS + "h")])
-    alike = rng.choice(rng.choice([group for group in _ALIKE if letter in group] or [letter]))
-    return rng.choice([alike, alike, alike, letter + "h", "" if letter == "h" else letter + vowel])
-
-
 def _respelled(document: Document, seed: int) -> Document:
     rng = random.Random(text_hash(document.id, seed))
     distance = rng.choice(_CHANGED_SHARES)
@@ -59,13 +49,7 @@ def _respelled(document: Document, seed: int) -> Document:
     @cache
     def other_spelling(surface: str) -> str:
         changed = 1 if rng.random() < _UNRECOGNISABLE else distance
-        letters = Spelling.of(surface).roman
-        roman = "".join(
-            _sound_changed(one, rng) if one.isalpha() and rng.random() < changed else one for one in letters
-        )
-        if roman and rng.random() < 0.5:
-            roman = respell(Spelling(roman, 0), rng).roman
-        return roman.strip().title() or surface
+        return in_another_accent(Spelling.of(surface).roman, changed, rng).title() or surface
 
     return rewritten(document, lambda surface, _: other_spelling(surface))
 

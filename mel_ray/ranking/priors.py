@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 from mel_ray.data.documents import Document
 from mel_ray.data.hashes import text_hash
-from mel_ray.data.ragged import Ints, Ragged, offsets_of, places_in_rows, ranges
+from mel_ray.data.ragged import Ints, Ragged, offsets_of, ranges
 from mel_ray.data.records import NIL
 from mel_ray.names.keys import native_key
 from mel_ray.names.terms import whole_terms
@@ -32,8 +32,9 @@ def count_links(documents: Iterable[Document]) -> LinkCounts:
         labelled = [(one, text_hash(one.entity)) for one in document.mentions or () if one.entity]
         surfaces = whole_terms([native_key(document.surface(one)) for one, _ in labelled]).tolist()
         links = {(_SURFACE, surface, entity) for surface, (_, entity) in zip(surfaces, labelled, strict=True)}
+        # The length keeps apart documents of different files that share an id.
         links.update(
-            (_PASSAGE, text_hash(document.id, (document.offset + one.start) // _PASSAGE_CHARACTERS), entity)
+            (_PASSAGE, text_hash(f"{document.id}\n{len(document.text)}", one.start // _PASSAGE_CHARACTERS), entity)
             for one, entity in labelled
             if entity != NIL_HASH
         )
@@ -43,10 +44,8 @@ def count_links(documents: Iterable[Document]) -> LinkCounts:
 
 def _sample_of_passages(passages: Ints, entities: Ints) -> Ints:
     """Rows of an entity and a passage. Every entity prefers the same passages, so the samples overlap."""
-    _, owners, lengths = np.unique(entities, return_inverse=True, return_counts=True)
-    kept = places_in_rows(passages, owners, offsets_of(lengths)) < _PASSAGES_AN_ENTITY
-    rows: Ints = np.unique(np.stack([entities[kept], passages[kept]], 1), axis=0)
-    return rows
+    rows: Ints = np.unique(np.stack([entities, passages], 1), axis=0)
+    return rows[np.arange(len(rows)) - np.searchsorted(rows[:, 0], rows[:, 0]) < _PASSAGES_AN_ENTITY]
 
 
 def _look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:

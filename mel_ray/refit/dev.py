@@ -22,7 +22,8 @@ def _accuracy_by_language(linker: Linker, documents: Sequence[Document]) -> dict
 
 class DevCheck:
     def __init__(self, documents: Sequence[Document], linker_of: Callable[[Model], Linker], report: list[str]) -> None:
-        self._documents, self._linker_of, self._report = documents, linker_of, report
+        self._documents = [one for one in documents if any(mention.entity for mention in one.mentions or ())]
+        self._linker_of, self._report = linker_of, report
         self._scores: dict[str, dict[str, float]] = {}
 
     def _score(self, model: Model) -> dict[str, float]:
@@ -30,14 +31,22 @@ class DevCheck:
             self._scores[key] = _accuracy_by_language(self._linker_of(model), self._documents)
         return self._scores[key]
 
-    def better(self, part: str, start: Model, refitted: Model, allowance: float = 0) -> Model:
+    def _gain(self, part: str, start: Model, refitted: Model) -> float:
         if not self._documents:
-            self._report.append(f"{part}: with no labels in --dev, nothing checked that its refit is better.")
-            return refitted
+            self._report.append(f"{part}: with no labels in --dev, nothing checked that it is better than its start.")
+            return 0
         old, new = (fmean(self._score(one).values()) for one in (start, refitted))
         each = by_language(self._score(refitted))
-        self._report.append(f"{part}: dev accuracy is {new:.3f} ({each}), and was {old:.3f} before its refit.")
-        if new >= old - allowance:
+        self._report.append(f"{part}: dev accuracy is {new:.3f} ({each}), and was {old:.3f} before.")
+        return new - old
+
+    def better(self, part: str, start: Model, refitted: Model, allowance: float = 0) -> Model:
+        if self._gain(part, start, refitted) >= -allowance:
             return refitted
         self._report.append(f"The refit made it worse on dev, so the model keeps the {part.lower()} that it had.")
         return start
+
+    def compare(self, base: Model, final: Model) -> None:
+        """Hours of training are not thrown away on dev's word alone."""
+        if self._gain("Whole model", base, final) < 0:
+            self._report.append("This model links dev worse than --model does. Prefer that one, or try --ranker-only.")

@@ -28,8 +28,8 @@ from mel_ray.ranking.lessons import folds_with_priors, respelled
 from mel_ray.ranking.priors import LinkCounts, Priors, count_links
 from mel_ray.ranking.ranker import Ranker
 from mel_ray.settings import LinkOptions, TrainSettings
-from mel_ray.training.corpus import documents_of
 from mel_ray.training.examples import is_held_out
+from mel_ray.training.labels import documents_of
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ _MOSTLY_EXACT = 0.7
 _PULL_OF_ONE_LABEL = 30.0
 
 
-def _relabelled(document: Document, known: Container[str], hidden: Container[str] = ()) -> Document:
+def relabelled(document: Document, known: Container[str], hidden: Container[str] = ()) -> Document:
     """An id that the knowledge base lacks is no label; a hidden entity is NIL."""
     mentions = [
         one._replace(
@@ -58,7 +58,7 @@ def read_labels(scan: Scan, source: Source, known: frozenset[str], share: float)
     """The link counts of all documents, and the labelled ones among a `share` of them."""
 
     def read(chunk: list[Record]) -> tuple[LinkCounts, list[Document]]:
-        documents = [_relabelled(document, known) for document in documents_of(chunk, source.options)]
+        documents = [relabelled(document, known) for document in documents_of(chunk, source.options)]
         return count_links(documents), [one for one in documents if is_held_out(one, share) and _labels([one])]
 
     counts: LinkCounts = Counter()
@@ -112,7 +112,7 @@ def refit_ranker(
     if labels.count(NIL) < _FEWEST_NILS * len(labels):
         # Without NILs to learn from, the ranker would learn that there are none.
         hidden = {entity for entity in labels if entity != NIL and lottery(entity, settings.seed) < _HIDDEN_SHARE}
-        visible = [_relabelled(document, set(labels), hidden) for document in documents]
+        visible = [relabelled(document, set(labels), hidden) for document in documents]
         counts, documents = counts - count_links(documents) + count_links(visible), visible
     catalog = Catalog.mapped(index, text_hashes(hidden))
     linker = Linker(model, catalog, LinkOptions(precision=settings.precision))

@@ -21,11 +21,13 @@ from mel_ray.linker import Linker
 from mel_ray.model import Model
 from mel_ray.names.spelling import Spelling, SpellingModel
 from mel_ray.names.spelling_fit import Pair, fit_spelling, name_pairs
+from mel_ray.progress import Meter
 from mel_ray.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
 _MOST_NAME_PAIRS = 500_000
+_DOCUMENTS_AT_ONCE, _ENOUGH_MENTIONS = 200, 50_000
 _AGREED = 0.6
 _FEWEST_PAIRS, _BATCH, _ROUNDS = 500, 256, 3
 
@@ -81,7 +83,15 @@ def learn_target_spellings(
     linker: Linker, documents: Sequence[Document], model: Model, seed: int, file: Path
 ) -> Model | None:
     """Self-training: context and priors settle links that spelling alone would not, and those teach the spelling."""
-    pairs = agreed_spellings(linker.link_documents(documents), linker.catalog)
+    if not documents:
+        return None
+    links, meter = [], Meter("target mentions linked")
+    for start in range(0, len(documents), _DOCUMENTS_AT_ONCE):
+        links.append(linker.link_documents(documents[start : start + _DOCUMENTS_AT_ONCE]))
+        meter.add(len(links[-1]))
+        if sum(map(len, links)) >= _ENOUGH_MENTIONS:
+            break
+    pairs = agreed_spellings(pa.concat_tables(links), linker.catalog)
     if len(set(pairs)) < _FEWEST_PAIRS:
         return None
     return _fitted(model, pairs, file, _ROUNDS * len(pairs) // _BATCH, seed)

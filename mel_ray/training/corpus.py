@@ -1,19 +1,16 @@
-"""The passes over documents and entities that come before training. None holds the corpus."""
+"""The passes that choose the encoder's examples and pool. None holds the corpus."""
 
 import heapq
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
-from mel_ray.data.documents import Document, Mention, parse_document
+from mel_ray.data.documents import Document, Mention
 from mel_ray.data.hashes import text_hash
-from mel_ray.data.records import NIL, ReadOptions, Record, Reject, check_reject_budget, parse_records
+from mel_ray.data.records import Record
 from mel_ray.data.scans import Scan, Source
 from mel_ray.errors import MelRayError
 from mel_ray.settings import Recipe
@@ -23,14 +20,12 @@ from mel_ray.training.examples import (
     SourceMentions,
     TargetMentions,
     draw_examples,
-    is_held_out,
     mention_lottery,
     sampling_rates,
 )
 from mel_ray.training.guide import Guide
-from mel_ray.training.pool import Member, Pool, find_labelled, gather_pool
-
-log = logging.getLogger(__name__)
+from mel_ray.training.labels import documents_of
+from mel_ray.training.pool import Member, Pool, gather_pool
 
 Detect = Callable[[list[Document]], list[Document]]
 Mentions = Callable[[Iterable[Document]], Iterator[tuple[Document, Mention, Group]]]
@@ -44,60 +39,6 @@ class Corpus:
     dev: list[Example]
     has_target: bool
     guide: Guide | None
-
-
-@dataclass
-class Tally:
-    labels: Counter[str] = field(default_factory=Counter)
-    records: int = 0
-    characters: int = 0
-    without_mentions: int = 0
-    rejects: list[Reject] = field(default_factory=list)
-
-
-def documents_of(chunk: list[Record], options: ReadOptions) -> list[Document]:
-    return [document for _, document in parse_records(chunk, partial(parse_document, labelled=True), options)[0]]
-
-
-def _tally(chunk: list[Record], options: ReadOptions) -> Tally:
-    parsed, rejects = parse_records(chunk, partial(parse_document, labelled=True), options)
-    labels = Counter(mention.entity for _, one in parsed for mention in one.mentions or () if mention.entity)
-    characters = sum(len(one.text) for _, one in parsed)
-    return Tally(labels, len(chunk), characters, sum(one.mentions is None for _, one in parsed), rejects)
-
-
-def tally(scan: Scan, source: Source, max_rejected: float) -> Tally:
-    total = Tally()
-    for part in scan(source, partial(_tally, options=source.options)):
-        total.labels.update(part.labels)
-        total.records += part.records
-        total.characters += part.characters
-        total.without_mentions += part.without_mentions
-        total.rejects += part.rejects
-    if total.rejects:
-        check_reject_budget(len(total.rejects), total.records, max_rejected, f"One is {total.rejects[0]}.")
-        log.warning("Skipped %d bad records. One is %s.", len(total.rejects), total.rejects[0])
-    return total
-
-
-def sample_documents(scan: Scan, source: Source, share: float) -> list[Document]:
-    drawn = scan(source, lambda chunk: [one for one in documents_of(chunk, source.options) if is_held_out(one, share)])
-    return sorted(chain.from_iterable(drawn), key=lambda document: (document.id, document.text))
-
-
-def usable_labels(scan: Scan, kb: Source, train: Tally, dev: Tally) -> dict[str, Member]:
-    labelled = find_labelled(scan, kb, [*train.labels, *dev.labels])
-    unknown = Counter({gold: count for gold, count in train.labels.items() if gold != NIL and gold not in labelled})
-    example = f", such as {min(unknown)!r}" if unknown else ""
-    if not any(gold in labelled for gold in train.labels):
-        raise MelRayError(
-            f"The training documents have no usable label: {train.labels[NIL]:,} mentions are NIL and "
-            f"{unknown.total():,} name an id that the knowledge base lacks{example}. "
-            "Give mentions an `entity` that is an id of --kb."
-        )
-    if unknown:
-        log.warning("Skipped %d mentions whose gold id the knowledge base lacks%s.", unknown.total(), example)
-    return labelled
 
 
 @dataclass(frozen=True)
@@ -137,12 +78,7 @@ def _dev_examples(scan: Scan, dev: Source, known: frozenset[str], each: int) -> 
             by_language[example.lang].append(example)
         for lang, held in by_language.items():
             by_language[lang] = heapq.nsmallest(each, held, key=lambda example: example.draw)
-    chosen = sorted((example for held in by_language.values() for example in held), key=lambda example: example.draw)
-    if dev.files and not chosen:
-        raise MelRayError(
-            "No mention in --dev is labelled with an id of the knowledge base. Label some, or drop --dev."
-        )
-    return chosen
+    return sorted((example for held in by_language.values() for example in held), key=lambda example: example.draw)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Guessing a mention's entity from its spelling, a view that owes nothing to the encoder being trained."""
+"""Guessing a mention's entity in the pool, mostly from its spelling."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -25,9 +25,11 @@ class Guide:
     @torch.no_grad()
     def guess(self, examples: Sequence[Example], cosines_BP: Tensor) -> tuple[list[int], Tensor]:
         """Each mention's row in the pool, and whether to trust it. The encoder's cosines settle namesakes."""
+        device = cosines_BP.device
+        self._names_PS, self._fame_P = self._names_PS.to(device), self._fame_P.to(device)
         written_BS = self._model.encode([Spelling.of(one.text[one.start : one.end]) for one in examples])
-        likeness_BP = written_BS @ self._names_PS.T
-        scores_BP = _SPELLING_SCALE * likeness_BP + self._fame_P + _CONTEXT_SCALE * cosines_BP.cpu()
+        likeness_BP = written_BS.to(device) @ self._names_PS.T
+        scores_BP = _SPELLING_SCALE * likeness_BP + self._fame_P + _CONTEXT_SCALE * cosines_BP
         belief_B, rows_B = scores_BP.softmax(1).max(1)
         trusted_B = (belief_B > 0.5) & (likeness_BP.gather(1, rows_B[:, None])[:, 0] > _LEAST_LIKENESS)
-        return rows_B.tolist(), trusted_B.to(cosines_BP.device)
+        return rows_B.tolist(), trusted_B
