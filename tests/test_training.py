@@ -143,11 +143,15 @@ def test_a_tiny_corpus_is_overfitted_saved_and_reloaded(corpus, tiny_model, tmp_
     torch.testing.assert_close(*(encode_examples(one, run.corpus.dev) for one in (reloaded, run.trainer.encoder)))
 
 
+def has_checkpoint(out):
+    """A checkpoint counts once Ray has listed it, which can be well after its folder appears."""
+    return any("checkpoint_2" in file.read_text() for file in out.glob("_runs/*/encoder/checkpoint_manager*.json"))
+
+
 def kill_a_worker_after_a_checkpoint(out, killed):
     deadline = time.monotonic() + 300
-    while not list(out.glob("_runs/*/encoder/checkpoint_2*")) and time.monotonic() < deadline:
+    while not has_checkpoint(out) and time.monotonic() < deadline:
         time.sleep(0.05)
-    time.sleep(0.5)
     workers = [one for one in psutil.Process().children(recursive=True) if "RayTrainWorker" in " ".join(one.cmdline())]
     workers[0].kill()
     killed.set()
