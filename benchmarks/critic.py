@@ -102,8 +102,12 @@ def dense_scores(space: Workspace, encoder) -> tuple[dict, dict]:
     return scores, shown
 
 
+def _recipe(setup: Setup, seed: int) -> Recipe:
+    return Recipe(**{"steps": _STEPS} | setup.changes, seed=seed)
+
+
 def _key(setup: Setup, seed: int) -> str:
-    recipe = None if setup.changes is None else Recipe(**{"steps": _STEPS} | setup.changes, seed=seed).model_dump()
+    recipe = None if setup.changes is None else _recipe(setup, seed).model_dump()
     if recipe and not recipe["adversary_weight"]:
         recipe = {key: value for key, value in recipe.items() if not key.startswith("critic")}
     return f"critic/{fingerprint(setup.model, setup.targets, recipe)}"
@@ -115,7 +119,7 @@ def run(space: Workspace, setup: Setup, seed: int) -> dict:
         if setup.changes is None:
             encoder = load_encoder(model_files(setup.model), best_device(), torch.float32)
         else:
-            recipe = Recipe(**{"steps": _STEPS} | setup.changes, seed=seed)
+            recipe = _recipe(setup, seed)
             encoder = train_on_bible(space.data, setup.model, recipe, setup.targets).trainer.encoder
         scores, shown = dense_scores(space, for_inference(encoder, "auto"))
         with Location.of(space.work / "results" / f"{_key(setup, seed)}.npz").writing() as file, file.open("wb") as out:

@@ -94,7 +94,7 @@ def _updating(space: Workspace, index: Path) -> dict:
     return cost._asdict() | {"linked": sum(found)}
 
 
-def main(data: Path, work: Path = DEFAULT_WORK, peer: Path | None = None, link: bool = True) -> None:
+def main(data: Path, work: Path = DEFAULT_WORK, peer: Path | None = None) -> None:
     space, index, links = Workspace(data, work), work / "speed" / "index", work / "speed" / "links"
     entities = sum(1 for _ in space.entities("wikidata"))
     built = space.result("speed/index", lambda: _indexing(space, index))
@@ -102,8 +102,6 @@ def main(data: Path, work: Path = DEFAULT_WORK, peer: Path | None = None, link: 
     print(f"index: {entities:,} entities in {built['seconds']:.0f} s, at most {built['peak_gib']:.1f} GiB")
     share = updated["seconds"] / built["seconds"]
     print(f"update: 100 entities in {updated['seconds']:.1f} s ({share:.1%}), {updated['linked']} linked")
-    if not link:
-        return
     documents = space.documents("wikipedia", "*")
     runs = {
         "plain script, float32": lambda: {"rate": plain_script(documents, entities, torch.float32)},

@@ -112,7 +112,8 @@ def refit_ranker(
     if labels.count(NIL) < _FEWEST_NILS * len(labels):
         # Without NILs to learn from, the ranker would learn that there are none.
         hidden = {entity for entity in labels if entity != NIL and lottery(entity, settings.seed) < _HIDDEN_SHARE}
-        visible = [relabelled(document, set(labels), hidden) for document in documents]
+        known = set(labels)
+        visible = [relabelled(document, known, hidden) for document in documents]
         counts, documents = counts - count_links(documents) + count_links(visible), visible
     catalog = Catalog.mapped(index, text_hashes(hidden))
     linker = Linker(model, catalog, LinkOptions(precision=settings.precision))
