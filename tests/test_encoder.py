@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from mel_ray.dense.attention import attend
 from mel_ray.dense.folders import load_encoder, load_for_inference
 from mel_ray.dense.hardware import has_int8
 from mel_ray.dense.hub import model_files
@@ -52,6 +53,19 @@ def test_int8_is_close_to_float32_and_ignores_its_batch(fast):
     together = quick.names(NAMES)
     assert (together * fast.names(NAMES)).sum(1).min() > 0.99
     assert (together * torch.cat([quick.names([name]) for name in NAMES])).sum(1).min() > 0.998
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_attention_equals_torchs_and_stays_within_its_rows(seed):
+    rng = np.random.default_rng(seed)
+    length, heads, size = rng.integers(1, 90), rng.integers(1, 4), 16 * rng.integers(1, 5)
+    projected = rng.normal(0, rng.choice([0.3, 2, 8]), (length, 3 * heads * size)).astype(np.float32)
+    out = np.full((length + 1, heads * size), 7, np.float32)
+    attend(projected, out[:length], size, np.empty((length, 16), np.float32), np.zeros((size, 16), np.float32))
+    parts = torch.from_numpy(projected).view(length, 3, heads, size).permute(1, 2, 0, 3)
+    expected = torch.nn.functional.scaled_dot_product_attention(*parts).transpose(0, 1).flatten(1).numpy()
+    np.testing.assert_allclose(out[:length], expected, atol=1e-3 * np.abs(projected).max())
+    assert (out[length] == 7).all()
 
 
 def test_a_mention_inside_a_token_and_control_tokens_in_the_text(fast):

@@ -13,12 +13,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mel_ray.compiled import compiled
+from mel_ray.data.ragged import Floats, Ints
+from mel_ray.dense.attention import attend
+from mel_ray.dense.lanes import LANES
 
-Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 _ZERO = 128
-# Up to here, which is most names, torch's attention spends more on each head's set-up than on its sums.
-_SHORT = 12
+# oneDNN compiles a kernel for each number of rows, so that number is rounded up.
+_ROW_STEP = 8
 
 
 def supports(config: dict[str, Any]) -> bool:
@@ -26,6 +28,7 @@ def supports(config: dict[str, Any]) -> bool:
         config.get("model_type") in ("bert", "roberta", "xlm-roberta")
         and config.get("hidden_act") == "gelu"
         and config.get("position_embedding_type", "absolute") == "absolute"
+        and config["hidden_size"] // config["num_attention_heads"] % LANES == 0
     )
 
 
@@ -96,37 +99,17 @@ def _add_and_normalise(
 
 
 @compiled
-def _attend_short(heads: Floats, lengths: NDArray[np.int64], out: Floats) -> None:
-    """`heads` is (text, token, query/key/value, head, channel), and `out` (text, token, head, channel)."""
-    scale, weights = np.float32(heads.shape[4] ** -0.5), np.empty(heads.shape[1], np.float32)
-    for text, token, head in np.ndindex(out.shape[:3]):
-        query, mixed = heads[text, token, 0, head], out[text, token, head]
-        most, total = np.float32(-1e30), np.float32(0)
-        for other in range(lengths[text]):
-            key, dot = heads[text, other, 1, head], np.float32(0)
-            for channel in range(len(query)):
-                dot += query[channel] * key[channel]
-            weights[other] = dot * scale
-            most = max(most, weights[other])
-        mixed[:] = 0
-        for other in range(lengths[text]):
-            value, weight = heads[text, other, 2, head], np.exp(weights[other] - most)
-            total += weight
-            for channel in range(len(value)):
-                mixed[channel] += weight * value[channel]
-        for channel in range(len(mixed)):
-            mixed[channel] /= total
-
-
-def _attend(heads: Floats, mask_BL: Tensor) -> Floats:
-    if heads.shape[1] <= _SHORT:
-        out = np.empty_like(heads[:, :, 0])
-        _attend_short(heads, mask_BL.sum(1).numpy(), out)
-        return out
-    query, key, value = torch.from_numpy(heads).permute(2, 0, 3, 1, 4)
-    mask = None if mask_BL.all() else mask_BL[:, None, None, :]
-    attended: Floats = functional.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).numpy()
-    return attended
+def _attend(rows: Floats, scales: Floats, bias: Floats, lengths: Ints, size: int, out: Bytes) -> None:
+    """A text at a time, while its rows are in the cache."""
+    first, longest = 0, lengths.max()
+    mixed = np.empty((longest, out.shape[1]), np.float32)
+    scores, queries = np.empty((longest, LANES), np.float32), np.zeros((size, LANES), np.float32)
+    for length in lengths:
+        own = slice(first, first + length)
+        _rescale(rows[own], scales[own], bias)
+        attend(rows[own], mixed[:length], size, scores, queries)
+        _quantise(mixed[:length], out[own], scales[own])
+        first += length
 
 
 def _floats(tensor: Tensor) -> Floats:
@@ -184,18 +167,18 @@ class Int8Transformer(nn.Module):
 
     def forward(self, attention_mask: Tensor, **inputs: Tensor) -> SimpleNamespace:
         embedded_BLD = self.embeddings(**inputs)
-        batch, length, width = embedded_BLD.shape
-        states = _floats(embedded_BLD).reshape(-1, width)
+        lengths = attention_mask.sum(1).numpy()
+        tokens = lengths.sum()
+        states = functional.pad(embedded_BLD[attention_mask], (0, 0, 0, -tokens % _ROW_STEP)).numpy()
+        head_size = self.config.hidden_size // self.config.num_attention_heads
         scales = np.empty(len(states), np.float32)
         narrow = np.empty(states.shape, np.uint8)
         wide = np.empty((len(states), self.config.intermediate_size), np.uint8)
         _quantise(states, narrow, scales)
         for layer in self._layers:
-            projected = layer.projections(narrow)
-            _rescale(projected, scales, layer.projections.bias)
-            heads = projected.reshape(batch, length, 3, self.config.num_attention_heads, -1)
-            _quantise(_attend(heads, attention_mask).reshape(-1, width), narrow, scales)
+            _attend(layer.projections(narrow), scales, layer.projections.bias, lengths, head_size, narrow)
             _add_and_normalise(layer.mix(narrow), scales, layer.mix.bias, states, *layer.norms[0], narrow)
             _gelu(layer.widen(narrow), scales, layer.widen.bias, wide)
             _add_and_normalise(layer.narrow(wide), scales, layer.narrow.bias, states, *layer.norms[1], narrow)
-        return SimpleNamespace(last_hidden_state=torch.from_numpy(states).view(batch, length, width))
+        embedded_BLD[attention_mask] = torch.from_numpy(states[:tokens])
+        return SimpleNamespace(last_hidden_state=embedded_BLD)
