@@ -44,7 +44,7 @@ def accuracy_by_language(lessons: Sequence[Lesson], ranker: Ranker) -> dict[str,
     for lesson in lessons:
         candidates = lesson.candidates
         features = local_features(candidates)
-        looks = second_look(candidates, lesson.catalog, features, ranker.local, lesson.read, read_all=False)
+        looks = second_look(candidates, lesson.catalog, features, ranker.local, lesson.read, "labelled")
         links = link_rows(candidates, decide(candidates, ranker, *looks, None), 1, ()).to_pydict()
         for mention, lang, answer in zip(candidates.mentions, links["lang"], links["entity_id"], strict=True):
             if mention.entity:

@@ -330,20 +330,14 @@ class _Remembering:
         return torch.from_numpy(np.stack([self.names_read[name] for name in names]))
 
     def reader(self, documents: Sequence[Document]):
-        """Unlabelled mentions are not read: no score depends on them."""
-        keys = [
-            (document.id, document.offset + one.start, document.surface(one)) if one.entity else None
-            for document in documents
-            for one in document.mentions
-        ]
+        keys = [(doc.id, doc.offset + one.start, doc.surface(one)) for doc in documents for one in doc.mentions]
 
         def read(wanted):
-            new = wanted & np.array([key is not None and key not in self.mentions_read for key in keys])
+            new = wanted & np.array([key not in self.mentions_read for key in keys])
             if new.any():
                 vectors = np.stack(read_contexts(self._encoder, documents, new), axis=1).astype(np.float16)
                 self.mentions_read |= {keys[n]: pair for n, pair in zip(np.flatnonzero(new), vectors, strict=True)}
-            blank = np.zeros((2, len(next(iter(self.names_read.values())))), np.float16)
-            pairs = np.stack([self.mentions_read.get(keys[n], blank) for n in np.flatnonzero(wanted)])
+            pairs = np.stack([self.mentions_read[keys[n]] for n in np.flatnonzero(wanted)])
             return tuple(np.ascontiguousarray(pairs[:, kind], np.float32) for kind in (0, 1))
 
         return read

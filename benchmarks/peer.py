@@ -5,12 +5,15 @@ import sys
 import time
 from pathlib import Path
 
+import faiss
 import numpy as np
 import torch
 from datasets import Dataset
 from entity_linkings import EntityDictionary, get_retrievers
 
-_TIMED, _BATCH, _TOP = 768, 32, 100
+_BATCH, _TOP = 64, 100
+# As in mel-ray: without it FAISS searches small batches several times slower.
+faiss.cvar.distance_compute_blas_threshold = 1
 
 
 def main(task_file: str, result_file: str) -> None:
@@ -37,8 +40,9 @@ def main(task_file: str, result_file: str) -> None:
         indexer.index.add(filler)
         indexer.meta_ids_to_keys |= dict.fromkeys(range(len(indexer), task["size"]), "")
         started = time.perf_counter()
-        search(mentions[:_TIMED])
-    Path(result_file).write_text(json.dumps({"rate": _TIMED / (time.perf_counter() - started), "answers": answers}))
+        search(mentions)
+    rate = len(mentions) / (time.perf_counter() - started)
+    Path(result_file).write_text(json.dumps({"rate": rate, "answers": answers}))
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import typer
 
 from benchmarks import synthetic
-from benchmarks.accuracy import built_index
 from benchmarks.commands import measured, mel_ray
+from benchmarks.speed import fast_index
 from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
 from mel_ray import Linker
 from mel_ray.data.storage import Location
@@ -23,13 +23,13 @@ from mel_ray.index.folder import SHARDS, IndexVersion
 from mel_ray.index.shard import VectorQuery
 from mel_ray.names.spelling import Spelling
 from mel_ray.ranking.shortlists import Surface, term_queries
-from mel_ray.settings import FAST_MODEL, LinkOptions
+from mel_ray.settings import LinkOptions
 
 _QUERIES, _RECALL_QUERIES, _BLOCK = 1000, 100, 1 << 15
 
 
 def _repeated(space: Workspace, wanted: int) -> dict:
-    index, folder = built_index(space, "wikidata", "minilm", FAST_MODEL), space.work / "scale" / f"mentions-{wanted}"
+    index, folder = fast_index(space), space.work / "scale" / f"mentions-{wanted}"
     documents = space.documents("wikipedia", "test")
     count = len(documents) * -(-wanted // sum(len(one.mentions) for one in documents))
     records = (
@@ -63,7 +63,7 @@ def recall(index: IndexVersion, kind: str, queries: Vectors) -> float:
 
 def real_recall(space: Workspace) -> None:
     def measure() -> dict:
-        place = built_index(space, "wikidata", "minilm", FAST_MODEL)
+        place = fast_index(space)
         index, shortlister = IndexVersion.current(Location.of(place)), Linker.load(place).shortlister
         texts = sorted(
             {one.surface(mention) for one in space.documents("wikipedia", "test") for mention in one.mentions}

@@ -72,6 +72,13 @@ def _indexing(space: Workspace, index: Path) -> dict:
     return mel_ray("index", space.kb_file("wikidata"), "--out", index, "--model", FAST_MODEL, "--shards", 4)._asdict()
 
 
+def fast_index(space: Workspace) -> Path:
+    """`wikidata` with the fast model. Its build is timed."""
+    index = space.work / "speed" / "index"
+    space.result("speed/index", lambda: _indexing(space, index))
+    return index
+
+
 def _linking(space: Workspace, index: Path, links: Path) -> dict:
     cost = mel_ray("link", space.data / "wikipedia", "--index", index, "--out", links, "--overwrite")
     rows = pq.read_table(links, columns=["doc_id", "start", "end"]).to_pylist()
@@ -95,7 +102,8 @@ def _updating(space: Workspace, index: Path) -> dict:
 
 
 def main(data: Path, work: Path = DEFAULT_WORK, peer: Path | None = None) -> None:
-    space, index, links = Workspace(data, work), work / "speed" / "index", work / "speed" / "links"
+    space = Workspace(data, work)
+    index, links = fast_index(space), work / "speed" / "links"
     entities = sum(1 for _ in space.entities("wikidata"))
     built = space.result("speed/index", lambda: _indexing(space, index))
     updated = space.result("speed/update", lambda: _updating(space, index))

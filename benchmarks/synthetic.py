@@ -23,7 +23,8 @@ from mel_ray.settings import FAST_MODEL, IndexSettings
 
 SHARDS = 8
 _DIMENSIONS = {"names": 384, "spellings": 128}
-_CLUSTERS, _DIRECTIONS, _A_FILE = 2000, 32, 250_000
+# Few enough clusters that a shard of the smaller index holds a query's hundred neighbours in one of them.
+_CLUSTERS, _DIRECTIONS, _A_FILE = 256, 32, 250_000
 _SYLLABLES = np.array(
     [first + vowel + last for first in "bdfghklmnprstvz" for vowel in "aeiou" for last in ("", *"lnrs")]
 )

@@ -8,9 +8,15 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy"}
+_REORDERED = {"reassoc", "contract", "nsz", "arcp", "nnan"}
+
+
 def compiled(function: Function) -> Function:
     """Compiled on first use and kept on disk. Sums may be reordered, which lets them use vector instructions."""
-    jit = numba.njit(
-        cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp", "nnan"}
-    )
-    return cast(Function, jit(function))
+    return cast(Function, numba.njit(function, fastmath=_REORDERED, **_OPTIONS))
+
+
+def compiled_in_place(function: Function) -> Function:
+    """For a function that allocates nothing: its many views of arrays then count no references."""
+    return cast(Function, numba.njit(function, fastmath=_REORDERED, _nrt=False, **_OPTIONS))

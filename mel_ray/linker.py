@@ -81,8 +81,8 @@ class Linker:
     def _link_batch(self, documents: list[Document]) -> pa.Table:
         options = self.options
         candidates = gather_candidates(documents, self.shortlister, self.priors)
-        read = partial(read_contexts, self.encoder, documents) if self.encoder and options.context != "none" else None
+        read = partial(read_contexts, self.encoder, documents) if self.encoder else None
         features = local_features(candidates)
-        looks = second_look(candidates, self.catalog, features, self.ranker.local, read, options.context == "all")
+        looks = second_look(candidates, self.catalog, features, self.ranker.local, read, options.context)
         verdict = decide(candidates, self.ranker, *looks, options.nil_rate)
         return link_rows(candidates, verdict, options.top_k, options.keep)

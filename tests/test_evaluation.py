@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mel_ray.data.links import LINK_SCHEMA
+from mel_ray.data.links import LINK_SCHEMA, link_schema
 from tests.samples import read_lines, write_lines
 
 # Language, gold, answer, confidence, candidates. The last mention was never linked.
@@ -83,3 +83,9 @@ def test_exports_apply_a_threshold_and_hold_no_formula(cli, files, tmp_path):
         first = next(csv.DictReader(table))
     assert first["mention"] == "'=<b>1" and json.loads(first["candidates"]) == lines[0]["candidates"]
     assert (tmp_path / "out.tab").read_text().startswith("d0\tA\t0.9500\n")
+
+
+def test_an_export_of_no_links_has_their_columns(cli, tmp_path):
+    pq.write_table(link_schema(["shelf"]).empty_table(), tmp_path / "links.parquet")
+    cli("export", tmp_path / "links.parquet", "--out", tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text("utf-8-sig").strip().split(",") == [*LINK_SCHEMA.names, "shelf"]

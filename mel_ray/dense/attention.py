@@ -1,6 +1,6 @@
 """Attention over short texts on a CPU, without padding. On these, torch's spends most of its time on set-up."""
 
-from mel_ray.compiled import compiled
+from mel_ray.compiled import compiled_in_place
 from mel_ray.data.ragged import Floats
 from mel_ray.dense.lanes import LANES, full, load, maximum, store
 
@@ -8,7 +8,7 @@ from mel_ray.dense.lanes import LANES, full, load, maximum, store
 _NEGLIGIBLE = -20.0
 
 
-@compiled
+@compiled_in_place
 def _multiply(left: Floats, right: Floats, out: Floats, column: int) -> None:
     """`out = left @ right` in sixteen columns. Eight rows at a time keep the multipliers busy."""
     last = len(left) - 1
@@ -27,7 +27,7 @@ def _multiply(left: Floats, right: Floats, out: Floats, column: int) -> None:
             store(out, own, column, total)
 
 
-@compiled
+@compiled_in_place
 def _softmax(scores: Floats, scale: float) -> None:
     """Down each of sixteen columns."""
     most, total, one = load(scores, 0, 0), full(0), full(1)
@@ -46,7 +46,7 @@ def _softmax(scores: Floats, scale: float) -> None:
         store(scores, key, 0, load(scores, key, 0) * share)
 
 
-@compiled
+@compiled_in_place
 def attend(projected: Floats, out: Floats, size: int, scores: Floats, queries: Floats) -> None:
     """One text. A row of `projected` is a token's query, key and value; a head has `size` channels of each."""
     (length, width), scale = out.shape, size**-0.5

@@ -15,8 +15,8 @@ Pooling = Literal["mean", "cls", "max"]
 
 NAME_TOKENS = 32
 ENTITY_TOKENS = 48
-# On a CPU the activations should stay in the cache; a GPU wants to be filled.
-_BATCH_TOKENS = {"cpu": 512, "cuda": 65536}
+# On a CPU, smaller batches fetch the weights too often and larger ones leave the cache; a GPU wants to be filled.
+_BATCH_TOKENS = {"cpu": 1024, "cuda": 65536}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,8 +89,7 @@ class Encoder(nn.Module):
     def _batches(self, passages: Sequence[Passage]) -> Iterator[list[int]]:
         order = sorted((n for n, one in enumerate(passages) if one.ids), key=lambda n: -len(passages[n].ids))
         added = len(self.tokens.prefix) + len(self.tokens.suffix)
-        # Each batch of a training step pays for its own gradients of every weight.
-        start, budget = 0, _BATCH_TOKENS[self.device.type] * (2 if self.training else 1)
+        start, budget = 0, _BATCH_TOKENS[self.device.type]
         while start < len(order):
             rows = max(1, budget // (len(passages[order[start]].ids) + added))
             yield order[start : start + rows]

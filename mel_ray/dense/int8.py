@@ -20,7 +20,7 @@ from mel_ray.dense.lanes import LANES
 Bytes = NDArray[np.uint8]
 _ZERO = 128
 # oneDNN compiles a kernel for each number of rows, so that number is rounded up.
-_ROW_STEP = 8
+_ROW_STEP = 16
 
 
 def supports(config: dict[str, Any]) -> bool:
@@ -127,11 +127,14 @@ class _Linear:
         self.bias = _floats(bias)
         self._scales = weight.abs().amax(1).clamp(min=1e-12) / 127
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
-        self._packed = torch.ops.onednn.qlinear_prepack((weight / self._scales[:, None]).round().to(torch.int8), None)
+        rounded = (weight / self._scales[:, None]).round()
+        self._packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), None)
+        # Quicker than telling oneDNN the rows' zero point.
+        self._offsets = -_ZERO * rounded.sum(1) * self._scales
 
     def __call__(self, rows: Bytes) -> Floats:
         product: Floats = torch.ops.onednn.qlinear_pointwise(
-            torch.from_numpy(rows), 1.0, _ZERO, self._packed, self._scales, self._zeros, None,
+            torch.from_numpy(rows), 1.0, 0, self._packed, self._scales, self._zeros, self._offsets,
             1.0, 0, torch.float32, "none", [], "",
         ).numpy()  # fmt: skip
         return product

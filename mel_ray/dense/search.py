@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 WANTED_RECALL = 0.97
 RECALL_AT = 100
-_RESCORED = 6
+_RESCORED = 3
 _FEWEST_TO_COMPRESS = 2000
 _SAMPLE_QUERIES = 200
 _BLOCK = 1 << 15
@@ -76,7 +76,7 @@ def _tune(index: Any, codes: Codes, rng: np.random.Generator) -> tuple[int, floa
     cut = _exact_cut(codes, queries, RECALL_AT)[:, None] - 1e-5
     probes = 2
     while True:
-        probes = min(index.nlist, probes * 3 // 2)
+        probes = min(index.nlist, probes * 5 // 4 + 1)
         found = (_rescored(index, codes, queries, RECALL_AT, probes)[1] >= cut).sum(axis=1)
         recall = float(np.minimum(found, RECALL_AT).mean() / RECALL_AT)
         if recall >= WANTED_RECALL or probes == index.nlist:

@@ -1,5 +1,6 @@
 """Starting Ray: a private one that contacts nothing, or the cluster that this job was submitted to."""
 
+import gc
 import logging
 import os
 import secrets
@@ -143,3 +144,14 @@ def use_threads(threads: int) -> None:
 
     torch.set_num_threads(threads)
     faiss.omp_set_num_threads(threads)
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """For what a worker keeps to its end. The collector would walk those objects again and again, for nothing."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

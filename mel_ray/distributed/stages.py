@@ -15,7 +15,7 @@ from ray.data.exceptions import ExecutionTimeoutError
 from mel_ray.data.records import Record
 from mel_ray.data.scans import Source
 from mel_ray.distributed.resources import Plan
-from mel_ray.distributed.runtime import use_threads
+from mel_ray.distributed.runtime import loading, use_threads
 from mel_ray.errors import MelRayError
 
 RETRIES = 4
@@ -62,8 +62,9 @@ class _Worker:
     @cached_property
     def _work(self) -> Callable[[Any], Any]:
         # Not in the constructor, where a failure would restart the actor without limit.
-        use_threads(self._threads)
-        return self._start()
+        with loading():
+            use_threads(self._threads)
+            return self._start()
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         yield from _apply(block, lambda item: [self._work(item)])

@@ -3,14 +3,13 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import IO, Any
 
-from mel_ray.data.links import LINK_SCHEMA
 from mel_ray.data.records import NIL
 from mel_ray.data.storage import Location
 from mel_ray.errors import MelRayError
-from mel_ray.output.reading import read_links
+from mel_ray.output.reading import link_columns, read_links
 
 Row = dict[str, Any]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -30,10 +29,10 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def _write(rows: Iterable[Row], file: IO[str], form: str) -> int:
+def _write(links: Location, min_confidence: float, file: IO[str], form: str) -> int:
     table = csv.writer(file, delimiter="," if form == "csv" else "\t", lineterminator="\n" if form == "tab" else "\r\n")
     count = 0
-    for count, row in enumerate(rows, 1):
+    for count, row in enumerate(_rows(links, min_confidence), 1):
         if form == "jsonl":
             file.write(json.dumps(row, ensure_ascii=False) + "\n")
         elif form == "tab":
@@ -41,7 +40,7 @@ def _write(rows: Iterable[Row], file: IO[str], form: str) -> int:
         else:
             table.writerows([map(_cell, row), map(_cell, row.values())] if count == 1 else [map(_cell, row.values())])
     if not count and form in ("csv", "tsv"):
-        table.writerow(LINK_SCHEMA.names)
+        table.writerow(map(_cell, link_columns(links)))
     return count
 
 
@@ -54,4 +53,4 @@ def export_links(links: Location, out: Location, min_confidence: float) -> int:
     # Without a BOM, Excel misreads every name that is not ASCII.
     encoding = "utf-8-sig" if form in ("csv", "tsv") else "utf-8"
     with out.writing() as path, path.open("w", encoding=encoding, newline="") as file:
-        return _write(_rows(links, min_confidence), file, form)
+        return _write(links, min_confidence, file, form)

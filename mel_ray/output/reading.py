@@ -11,8 +11,7 @@ from mel_ray.errors import MelRayError
 from mel_ray.output.folder import JOB
 
 
-def read_links(place: Location) -> Iterator[pa.RecordBatch]:
-    """The rows of a finished links folder, or of any Parquet file or folder with their columns."""
+def _files(place: Location) -> list[Location]:
     if not place.exists() or (place.is_folder() and ((place / JOB).exists() or is_finished(place))):
         read_manifest(place, "links")
     names = (
@@ -22,7 +21,18 @@ def read_links(place: Location) -> Iterator[pa.RecordBatch]:
     )
     if names == []:
         raise MelRayError(f"{place} holds no links. Name the --out folder of `mel-ray link`.")
-    for file in [place] if names is None else [place / name for name in names]:
+    return [place] if names is None else [place / name for name in names]
+
+
+def link_columns(place: Location) -> list[str]:
+    with _files(place)[0].open_seekable() as stream:
+        columns: list[str] = pq.read_schema(stream).names
+    return columns
+
+
+def read_links(place: Location) -> Iterator[pa.RecordBatch]:
+    """The rows of a finished links folder, or of any Parquet file or folder with their columns."""
+    for file in _files(place):
         try:
             with file.open_seekable() as stream:
                 table = pq.ParquetFile(stream)

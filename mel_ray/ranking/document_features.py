@@ -107,8 +107,10 @@ def _relations(pairs: _Pairs, near: Matrix, far: Matrix) -> Columns:
 
 def _company(pairs: _Pairs, priors: Priors | None, near: Matrix, far: Matrix) -> Columns:
     """How much the labelled passages that name a candidate resemble the mention's surroundings."""
-    ids = pairs.table["id_hash"].to_numpy()
-    found = priors.passages_of(ids) if priors else Ragged(ids[:0], np.zeros(len(ids) + 1, np.int64))
+    if priors is None:
+        unknown = np.zeros(len(pairs.rows), np.float32)
+        return {f"{name}_{measure}": unknown for name in ("near", "far") for measure in ("best", "mean", "share")}
+    found = priors.passages_of(pairs.table["id_hash"].to_numpy())
     passages, counts = _bags(found, np.unique(found.values)), np.maximum(found.lengths(), 1)
     telling = sparse.diags_array(counts**-0.5) @ passages
     columns = {}

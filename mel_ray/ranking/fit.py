@@ -134,7 +134,7 @@ def fit_ranker(
 
     document, parts = copy.deepcopy(start.document) if start else None, []
     for lesson in lessons:
-        _, look = second_look(lesson.candidates, lesson.catalog, local_of(lesson), local, lesson.read, read_all=False)
+        _, look = second_look(lesson.candidates, lesson.catalog, local_of(lesson), local, lesson.read, "labelled")
         document = document or _fresh(look.features, without)
         inputs = document.inputs(look.features, lesson.candidates.owners[look.chosen], look.start)
         parts.append(_label(lesson, inputs, look.chosen))

@@ -1,7 +1,7 @@
 """Ranking in two passes: by names, and then with the document, read by the encoder only where there is doubt."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -24,6 +24,8 @@ _LEAST_CONTEXT = 3
 
 ReadContexts = Callable[[NDArray[np.bool_]], tuple[Vectors, Vectors]]
 """Gives the context vectors of the wanted mentions."""
+Whose = Literal["none", "labelled", "auto", "all"]
+"""Whose context is read: the `context` setting, or for fitting, the labelled mentions that `auto` would read."""
 
 
 class SecondLook(NamedTuple):
@@ -38,24 +40,26 @@ class Verdict(NamedTuple):
     nil: Floats
 
 
-def _to_read(candidates: Candidates, belief: Floats, read_all: bool) -> NDArray[np.bool_]:
+def _to_read(candidates: Candidates, belief: Floats, whose: Whose) -> NDArray[np.bool_]:
     """Mentions with context, and a candidate whose text it can be compared with."""
     lengths = np.array([len(document.text) for document in candidates.documents])[candidates.mention_documents]
     has_context = lengths - np.array([one.end - one.start for one in candidates.mentions]) >= _LEAST_CONTEXT
     at_stake = candidates.sums(belief * candidates.column("described"))
     # A short text costs little more than its mention, and has no other mentions to go by.
     in_doubt = (at_stake > _HOPELESS) & ((candidates.maxima(belief) < _SETTLED) | (lengths <= _SHORT_TEXT))
-    wanted: NDArray[np.bool_] = has_context & ((at_stake > _OPEN) if read_all else in_doubt)
+    if whose == "labelled":
+        in_doubt &= np.array([bool(one.entity) for one in candidates.mentions])
+    wanted: NDArray[np.bool_] = has_context & ((at_stake > _OPEN) if whose == "all" else in_doubt) & (whose != "none")
     return wanted
 
 
 def _context_cosines(
-    candidates: Candidates, catalog: Catalog, chosen: Ints, belief: Floats, read: ReadContexts | None, read_all: bool
+    candidates: Candidates, catalog: Catalog, chosen: Ints, belief: Floats, read: ReadContexts | None, whose: Whose
 ) -> Columns:
     owners, count = candidates.owners[chosen], len(candidates.mentions)
     contexts, wanted = candidates.contexts, np.ones(count, bool)
     if contexts is None:
-        wanted = _to_read(candidates, belief, read_all) & (read is not None)
+        wanted = _to_read(candidates, belief, whose) & (read is not None)
         contexts = read(wanted) if read is not None and wanted.any() else None
     known = wanted[owners] & (candidates.column("described")[chosen] | (candidates.contexts is not None))
     cosines = np.zeros((len(chosen), 3), np.float32)
@@ -80,7 +84,7 @@ def second_look(
     local: Features,
     network: Network,
     read: ReadContexts | None,
-    read_all: bool,
+    whose: Whose,
 ) -> tuple[Scores, SecondLook]:
     """Returns the first pass's log-probabilities too."""
     inputs = network.inputs(local, candidates.owners)
@@ -93,7 +97,7 @@ def second_look(
     pairs = (
         {name: values[chosen] for name, values in local.pairs.items()}
         | document.pairs
-        | _context_cosines(candidates, catalog, chosen, belief, read, read_all)
+        | _context_cosines(candidates, catalog, chosen, belief, read, whose)
         | named("first", {"belief": belief[chosen], "log_belief": np.maximum(logs[chosen], -12) / 6})
     )
     mentions = local.mentions | document.mentions | named("first", {"nil": first.others[:, NIL_COLUMN].exp().numpy()})

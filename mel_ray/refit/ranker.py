@@ -8,15 +8,12 @@ from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from mel_ray.data.batches import mention_batches
 from mel_ray.data.documents import Document
 from mel_ray.data.hashes import lottery, text_hashes
 from mel_ray.data.records import NIL, Record
 from mel_ray.data.scans import Scan, Source
-from mel_ray.dense.encoder import Encoder
-from mel_ray.dense.quantised import Vectors
 from mel_ray.index.catalog import Catalog
 from mel_ray.index.folder import IndexVersion
 from mel_ray.linker import Linker
@@ -28,7 +25,7 @@ from mel_ray.ranking.lessons import folds_with_priors, respelled
 from mel_ray.ranking.priors import LinkCounts, Priors, count_links
 from mel_ray.ranking.ranker import Ranker
 from mel_ray.settings import LinkOptions, TrainSettings
-from mel_ray.training.examples import is_held_out
+from mel_ray.training.examples import is_for_ranker
 from mel_ray.training.labels import documents_of
 
 log = logging.getLogger(__name__)
@@ -59,7 +56,7 @@ def read_labels(scan: Scan, source: Source, known: frozenset[str], share: float)
 
     def read(chunk: list[Record]) -> tuple[LinkCounts, list[Document]]:
         documents = [relabelled(document, known) for document in documents_of(chunk, source.options)]
-        return count_links(documents), [one for one in documents if is_held_out(one, share) and _labels([one])]
+        return count_links(documents), [one for one in documents if is_for_ranker(one, share) and _labels([one])]
 
     counts: LinkCounts = Counter()
     held = []
@@ -69,22 +66,12 @@ def read_labels(scan: Scan, source: Source, known: frozenset[str], share: float)
     return counts, sorted(held, key=lambda document: (document.id, document.text))
 
 
-def _read_labelled(
-    encoder: Encoder, documents: Sequence[Document], wanted: NDArray[np.bool_]
-) -> tuple[Vectors, Vectors]:
-    """An unlabelled mention gets zeros: no loss depends on its context."""
-    labelled = np.array([bool(one.entity) for document in documents for one in document.mentions or ()])
-    vectors = np.zeros((2, wanted.sum(), encoder.dimensions), np.float32)
-    vectors[:, labelled[wanted]] = read_contexts(encoder, documents, wanted & labelled)
-    return vectors[0], vectors[1]
-
-
 def _lessons(linker: Linker, folds: Iterable[tuple[list[Document], Priors | None]], meter: Meter) -> Iterator[Lesson]:
     for fold, priors in folds:
         for batch in mention_batches(fold):
             with torch.no_grad():
                 candidates = gather_candidates(batch, linker.shortlister, priors)
-            read = partial(_read_labelled, linker.encoder, batch) if linker.encoder else None
+            read = partial(read_contexts, linker.encoder, batch) if linker.encoder else None
             meter.add(len(candidates.mentions))
             yield Lesson(candidates=candidates, catalog=linker.catalog, read=read)
 

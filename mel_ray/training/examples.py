@@ -52,7 +52,7 @@ def mention_lottery(document: Document, mention: Mention, seed: int) -> float:
     return lottery(f"{document.id}\n{mention.start}\n{mention.end}", seed)
 
 
-def is_held_out(document: Document, share: float) -> bool:
+def is_for_ranker(document: Document, share: float) -> bool:
     """Whether the document is the ranker's, and hidden from the encoder."""
     return lottery(document.id) < share
 
@@ -64,7 +64,7 @@ class SourceMentions:
 
     def __call__(self, documents: Iterable[Document]) -> Iterator[tuple[Document, Mention, Group]]:
         for document in documents:
-            if not is_held_out(document, self.held_out_share):
+            if not is_for_ranker(document, self.held_out_share):
                 for mention in document.mentions or ():
                     if mention.entity not in (None, NIL) and mention.entity in self.known:
                         yield document, mention, ("", str(mention.entity))
