@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-_MEL_RAY = Path(sys.executable).parent / "mel-ray"
+MEL_RAY = Path(sys.executable).parent / "mel-ray"
 
 
 class Cost(NamedTuple):
@@ -37,8 +37,8 @@ def _memory(process: psutil.Process) -> int:
 
 
 def mel_ray(*arguments) -> Cost:
-    return measured(_MEL_RAY, *arguments)
+    return measured(MEL_RAY, *arguments)
 
 
 def evaluate(links: Path, gold: Path) -> dict:
-    return json.loads(subprocess.check_output([_MEL_RAY, "evaluate", links, "--gold", gold, "--json"]))
+    return json.loads(subprocess.check_output([MEL_RAY, "evaluate", links, "--gold", gold, "--json"]))

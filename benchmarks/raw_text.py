@@ -25,10 +25,8 @@ def detection(space: Workspace, name: str) -> dict:
     documents, folder = space.documents(name, "test"), space.work / "raw" / name
     raw = write_lines(folder / "raw.jsonl", ({"id": one.id, "lang": one.lang, "text": one.text} for one in documents))
     index = built_index(space, "wikidata", "labse", DEFAULT_MODEL)
-    cost = mel_ray("link", raw, "--index", index, "--out", folder / "links", "--overwrite")
-    return evaluate(folder / "links", space.data / name / "test") | {
-        "documents_a_second": len(documents) / cost.seconds
-    }
+    mel_ray("link", raw, "--index", index, "--out", folder / "links", "--overwrite")
+    return evaluate(folder / "links", space.data / name / "test")
 
 
 def b_cubed(gold: Sequence[Hashable], groups: Sequence[Hashable]) -> dict[str, float]:
@@ -71,7 +69,6 @@ def main(data: Path, work: Path = DEFAULT_WORK) -> None:
         scores = space.result(f"raw/{name}", lambda name=name: detection(space, name))
         for lang, own in (scores["languages"] | {"overall": scores["overall"]}).items():
             rows.append([f"{name} {lang}", *own["detection"].values(), *own["end_to_end"].values()])
-        print(f"{name}: {scores['documents_a_second']:.1f} documents a second")
     print(markdown(["", "span precision", "recall", "F1", "(span, entity) precision", "recall", "F1"], rows))
     clusters = space.result("raw/clusters", lambda: clustering(space, "test"))
     print(

@@ -1,6 +1,7 @@
 """A million mentions, and ten million synthetic entities: python -m benchmarks.scale DATA [--only NAME]"""
 
 import sys
+import tempfile
 import time
 from itertools import cycle, islice
 from pathlib import Path
@@ -12,12 +13,13 @@ import typer
 
 from benchmarks import synthetic
 from benchmarks.commands import measured, mel_ray
-from benchmarks.speed import fast_index
+from benchmarks.speed import wikidata_index
 from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
 from mel_ray import Linker
 from mel_ray.data.storage import Location
-from mel_ray.dense.quantised import Vectors, as_vectors, dequantise
-from mel_ray.dense.search import RECALL_AT, VectorSearch
+from mel_ray.dense.index_writer import RECALL_AT, write_index
+from mel_ray.dense.quantised import Codes, Vectors, as_vectors, in_blocks
+from mel_ray.dense.search import Effort, VectorSearch
 from mel_ray.index.catalog import Catalog
 from mel_ray.index.folder import SHARDS, IndexVersion
 from mel_ray.index.shard import VectorQuery
@@ -25,11 +27,12 @@ from mel_ray.names.spelling import Spelling
 from mel_ray.ranking.shortlists import Surface, term_queries
 from mel_ray.settings import LinkOptions
 
-_QUERIES, _RECALL_QUERIES, _BLOCK = 1000, 100, 1 << 15
+_QUERIES, _RECALL_QUERIES = 1000, 100
+_ROWS_A_SEARCH = 32
 
 
 def _repeated(space: Workspace, wanted: int) -> dict:
-    index, folder = fast_index(space), space.work / "scale" / f"mentions-{wanted}"
+    index, folder = wikidata_index(space), space.work / "scale" / f"mentions-{wanted}"
     documents = space.documents("wikipedia", "test")
     count = len(documents) * -(-wanted // sum(len(one.mentions) for one in documents))
     records = (
@@ -37,7 +40,7 @@ def _repeated(space: Workspace, wanted: int) -> dict:
         for number, one in enumerate(islice(cycle(documents), count))
     )
     corpus = write_lines(folder / "corpus.jsonl", records)
-    cost = mel_ray("link", corpus, "--index", index, "--out", folder / "links", "--overwrite", "--set", "context=none")
+    cost = mel_ray("link", corpus, "--index", index, "--out", folder / "links", "--overwrite")
     return {"mentions": pq.read_table(folder / "links", columns=["start"]).num_rows} | cost._asdict()
 
 
@@ -52,38 +55,53 @@ def recall(index: IndexVersion, kind: str, queries: Vectors) -> float:
     for entry in index.shards:
         folder = (index.place / SHARDS / entry["name"]).on_this_node()
         codes = np.asarray(np.load(folder / f"{kind}.npy", mmap_mode="r"))
-        search = VectorSearch(folder / f"{kind}.faiss", codes, entry["search"][kind]["probes"])
+        search = VectorSearch(folder / f"{kind}.faiss", codes, Effort.of(entry["search"][kind]))
         found.append(np.sort(search.search(queries, RECALL_AT)[1])[:, -RECALL_AT:])
-        for start in range(0, len(codes), _BLOCK):
-            block = dequantise(codes[start : start + _BLOCK])
-            exact.append(faiss.knn(queries, block, RECALL_AT, faiss.METRIC_INNER_PRODUCT)[0])
+        exact += (faiss.knn(queries, block, RECALL_AT, faiss.METRIC_INNER_PRODUCT)[0] for block in in_blocks(codes))
     cut = np.sort(np.hstack(exact))[:, -RECALL_AT, None] - 1e-5
     return float(np.minimum((np.hstack(found) >= cut).sum(1), RECALL_AT).mean() / RECALL_AT)
 
 
-def real_recall(space: Workspace) -> None:
-    def measure() -> dict:
-        place = fast_index(space)
-        index, shortlister = IndexVersion.current(Location.of(place)), Linker.load(place).shortlister
-        texts = sorted(
-            {one.surface(mention) for one in space.documents("wikipedia", "test") for mention in one.mentions}
-        )
-        texts = texts[:: len(texts) // _QUERIES]
-        queries = {
-            "names": shortlister.encoder.names(texts),
-            "spellings": shortlister.spelling.encode(list(map(Spelling.of, texts))),
+def _at_size(codes: Codes, queries: Vectors) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        entry = write_index(codes, file := Path(folder, "index"), compressed=True)
+        search, threads = VectorSearch(file, codes, Effort.of(entry)), faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(1)
+        milliseconds = _milliseconds(lambda: search.search(queries, _ROWS_A_SEARCH), len(queries))
+        faiss.omp_set_num_threads(threads)
+    return {"vectors": len(codes), "ms": milliseconds}
+
+
+def _real(space: Workspace) -> dict:
+    """Real mentions among real vectors, which cluster less kindly than drawn ones: all of them, and a tenth."""
+    place, rows = wikidata_index(space), {}
+    index, shortlister = IndexVersion.current(Location.of(place)), Linker.load(place).shortlister
+    texts = sorted({one.surface(mention) for one in space.documents("wikipedia", "test") for mention in one.mentions})
+    texts = texts[:: len(texts) // _QUERIES]
+    for kind, vectors in (
+        ("names", shortlister.encoder.names(texts)),
+        ("spellings", shortlister.spelling.encode(list(map(Spelling.of, texts)))),
+    ):
+        queries = as_vectors(vectors[vectors.any(1)])
+        codes = np.concatenate([np.load(place / SHARDS / entry["name"] / f"{kind}.npy") for entry in index.shards])
+        sizes = [_at_size(some, queries) for some in (codes[::10].copy(), codes)]
+        rows[kind] = {"recall@100": recall(index, kind, queries)} | {
+            f"ms in {one['vectors']:,}": one["ms"] for one in sizes
         }
-        return {kind: recall(index, kind, as_vectors(own[own.any(1)])) for kind, own in queries.items()}
-
-    print("recall@100 with real mentions:", space.result("scale/real-recall", measure))
+    return rows
 
 
-def _milliseconds(search) -> float:
+def real(space: Workspace) -> None:
+    rows = space.result("scale/real", lambda: _real(space))
+    print(markdown(["real vectors", *rows["names"]], [[kind, *row.values()] for kind, row in rows.items()]))
+
+
+def _milliseconds(search, queries: int = _QUERIES) -> float:
     """For one query, on one thread, once the pages that it needs are in memory."""
     search()
     started = time.perf_counter()
     search()
-    return 1000 * (time.perf_counter() - started) / _QUERIES
+    return 1000 * (time.perf_counter() - started) / queries
 
 
 def _searched(place: Path) -> dict:
@@ -124,7 +142,7 @@ def entities(space: Workspace) -> None:
 
 
 def main(data: Path, work: Path = DEFAULT_WORK, only: list[str] | None = None) -> None:
-    for experiment in (mentions, real_recall, entities):
+    for experiment in (mentions, real, entities):
         if not only or experiment.__name__ in only:
             experiment(Workspace(data, work))
 

@@ -13,14 +13,12 @@ import torch
 import typer
 from sentence_transformers import SentenceTransformer
 
-from benchmarks.accuracy import built_index
 from benchmarks.commands import measured, mel_ray
-from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
-from mel_ray import Linker
+from benchmarks.workspace import DEFAULT_WORK, ENCODERS, Workspace, markdown
 from mel_ray.data.documents import Document
 from mel_ray.data.records import NIL
 from mel_ray.dense.hub import model_files
-from mel_ray.settings import FAST_MODEL, NO_ENCODER
+from mel_ray.settings import FAST_MODEL
 
 _SAMPLE, _WINDOW, _TOP = 768, 64, 100
 _PEER_SHARE = 0.01
@@ -32,6 +30,8 @@ def plain_script(documents: list[Document], entities: int, dtype: torch.dtype) -
     model.max_seq_length = _WINDOW
     index = faiss.IndexFlatIP(model.get_embedding_dimension())
     index.add(np.random.default_rng(0).standard_normal((entities, index.d), np.float32))
+    if faiss.get_num_gpus():
+        index = faiss.index_cpu_to_all_gpus(index)
     sample = random.Random(0).sample([(one.text, mention) for one in documents for mention in one.mentions], _SAMPLE)
     windows = [text[max(0, mention.start - 100) : mention.end + 300] for text, mention in sample]
     model.encode(windows[:64])
@@ -40,7 +40,7 @@ def plain_script(documents: list[Document], entities: int, dtype: torch.dtype) -
     return _SAMPLE / (time.perf_counter() - started)
 
 
-def _peer(space: Workspace, python: Path, entities: int, links: Path) -> dict:
+def _peer(space: Workspace, python: Path, entities: int) -> dict:
     """It is slow to encode entities, so it answers among the gold ones and a few others: an easier task."""
     rng, folder = random.Random(0), space.work / "speed"
     labelled = [(doc, one) for doc in space.documents("wikipedia", "test") for one in doc.mentions if one.entity]
@@ -58,7 +58,8 @@ def _peer(space: Workspace, python: Path, entities: int, links: Path) -> dict:
     measured(python, "-I", Path(__file__).with_name("peer.py"), folder / "task.json", folder / "peer.json")
     result = json.loads((folder / "peer.json").read_text())
     ids, cosines = map(np.array, zip(*result["answers"], strict=True))
-    ours = {(row["doc_id"], row["start"], row["end"]): row["entity_id"] for row in pq.read_table(links).to_pylist()}
+    links = pq.read_table(folder / "links-minilm", columns=["doc_id", "start", "end", "entity_id"]).to_pylist()
+    ours = {(row["doc_id"], row["start"], row["end"]): row["entity_id"] for row in links}
     return {
         "rate": result["rate"],
         "entities": len(kb),
@@ -67,19 +68,27 @@ def _peer(space: Workspace, python: Path, entities: int, links: Path) -> dict:
     }
 
 
-def _indexing(space: Workspace, index: Path) -> dict:
-    shutil.rmtree(index, ignore_errors=True)
-    return mel_ray("index", space.kb_file("wikidata"), "--out", index, "--model", FAST_MODEL, "--shards", 4)._asdict()
+def indexing(space: Workspace, encoder: str) -> dict:
+    """Builds `wikidata`'s index once, with default settings and no vector cached."""
+
+    def measure() -> dict:
+        shutil.rmtree(index := _place(space, encoder), ignore_errors=True)
+        return mel_ray("index", space.kb_file("wikidata"), "--out", index, "--model", ENCODERS[encoder])._asdict()
+
+    return space.result(f"speed/index-{encoder}", measure)
 
 
-def fast_index(space: Workspace) -> Path:
-    """`wikidata` with the fast model. Its build is timed."""
-    index = space.work / "speed" / "index"
-    space.result("speed/index", lambda: _indexing(space, index))
-    return index
+def _place(space: Workspace, encoder: str) -> Path:
+    return space.work / "speed" / f"index-{encoder}"
 
 
-def _linking(space: Workspace, index: Path, links: Path) -> dict:
+def wikidata_index(space: Workspace, encoder: str = "minilm") -> Path:
+    indexing(space, encoder)
+    return _place(space, encoder)
+
+
+def linking(space: Workspace, encoder: str) -> dict:
+    index, links = wikidata_index(space, encoder), space.work / "speed" / f"links-{encoder}"
     cost = mel_ray("link", space.data / "wikipedia", "--index", index, "--out", links, "--overwrite")
     rows = pq.read_table(links, columns=["doc_id", "start", "end"]).to_pylist()
     wanted = sorted((doc.id, one.start, one.end) for doc in space.documents("wikipedia", "*") for one in doc.mentions)
@@ -87,38 +96,18 @@ def _linking(space: Workspace, index: Path, links: Path) -> dict:
     return cost._asdict() | {"rate": len(rows) / cost.seconds}
 
 
-def _updating(space: Workspace, index: Path) -> dict:
-    """Adds a hundred of `bible`'s people to a copy of the index, and links their names."""
-    copy = space.work / "speed" / "updated"
-    shutil.rmtree(copy, ignore_errors=True)
-    shutil.copytree(index, copy)
-    people = {f"{one.name} of {one.id}": one for one in list(space.entities("bible"))[:100]}
-    added = write_lines(copy.with_suffix(".jsonl"), (one.fields() | {"name": name} for name, one in people.items()))
-    cost, linker = mel_ray("update", copy, "--add", added), Linker.load(copy)
-    found = [
-        linker.link_text(name, spans=[(0, len(name))])["entity_id"][0].as_py() == one.id for name, one in people.items()
-    ]
-    return cost._asdict() | {"linked": sum(found)}
-
-
 def main(data: Path, work: Path = DEFAULT_WORK, peer: Path | None = None) -> None:
+    """`peer` is the Python of an environment that has `entity-linkings`."""
     space = Workspace(data, work)
-    index, links = fast_index(space), work / "speed" / "links"
-    entities = sum(1 for _ in space.entities("wikidata"))
-    built = space.result("speed/index", lambda: _indexing(space, index))
-    updated = space.result("speed/update", lambda: _updating(space, index))
-    print(f"index: {entities:,} entities in {built['seconds']:.0f} s, at most {built['peak_gib']:.1f} GiB")
-    share = updated["seconds"] / built["seconds"]
-    print(f"update: 100 entities in {updated['seconds']:.1f} s ({share:.1%}), {updated['linked']} linked")
-    documents = space.documents("wikipedia", "*")
+    entities, documents = sum(1 for _ in space.entities("wikidata")), space.documents("wikipedia", "*")
+    for encoder in ("minilm", "names"):
+        indexing(space, encoder)  # First, so that the timed runs follow each other closely.
     runs = {
         "plain script, float32": lambda: {"rate": plain_script(documents, entities, torch.float32)},
         "plain script, bf16": lambda: {"rate": plain_script(documents, entities, torch.bfloat16)},
-        "link": lambda: _linking(space, index, links),
-        "link, names alone": lambda: _linking(
-            space, built_index(space, "wikidata", "names", NO_ENCODER), links.with_name("links-by-names")
-        ),
-    } | ({"entity-linkings": lambda: _peer(space, peer, entities, links)} if peer else {})
+        "link": lambda: linking(space, "minilm"),
+        "link, names alone": lambda: linking(space, "names"),
+    } | ({"entity-linkings": lambda: _peer(space, peer, entities)} if peer else {})
     results = {name: space.result(f"speed/{name}", run) for name, run in runs.items()}
     plain = results["plain script, float32"]["rate"]
     rows = [(name, f"{own['rate']:.0f}", f"{own.pop('rate') / plain:.1f}", own or "") for name, own in results.items()]

@@ -2,19 +2,21 @@
 
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import torch
 import typer
 
 from benchmarks.commands import mel_ray
-from benchmarks.speed import fast_index
+from benchmarks.speed import wikidata_index
 from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
 from mel_ray import Linker, linker
+from mel_ray.data.batches import mention_batches
 from mel_ray.dense import int8
 from mel_ray.dense.encoder import Encoder
 from mel_ray.distributed import WORKER_ENVIRONMENT
@@ -46,16 +48,22 @@ def _timed(function, spent: Counter, stage: str):
     return timed
 
 
-def _multiply_rate() -> float:
-    """Operations a second of the best of some large int8 products."""
-    rates = []
-    for size in (512, 1024, 2048):
-        multiply, rows = int8._Linear([torch.nn.Linear(size, size)]), np.ones((2048, size), np.uint8)
-        for _ in range(20):
+class _LargeProducts:
+    """The machine's int8 rate, sampled between batches: a shared machine's speed drifts by a tenth within minutes."""
+
+    def __init__(self) -> None:
+        self._products = {size: int8._Linear([torch.nn.Linear(size, size)]) for size in (512, 1024, 2048)}
+        self._rates = defaultdict(list)
+
+    def sample(self) -> None:
+        for size, multiply in self._products.items():
+            multiply(rows := np.ones((2048, size), np.uint8))
             started = time.perf_counter()
             multiply(rows)
-            rates.append(2 * rows.size * size / (time.perf_counter() - started))
-    return max(rates)
+            self._rates[size].append(2 * rows.size * size / (time.perf_counter() - started))
+
+    def rates(self) -> dict[str, float]:
+        return {"sustained": max(map(median, self._rates.values())), "best": max(map(max, self._rates.values()))}
 
 
 def _in_one_process(space: Workspace, index: Path, cores: int) -> dict:
@@ -71,9 +79,12 @@ def _in_one_process(space: Workspace, index: Path, cores: int) -> dict:
     transformer.register_forward_pre_hook(
         lambda _, __, given: tokens.append(int(given["attention_mask"].sum())), with_kwargs=True
     )
-    started = time.perf_counter()
-    mentions = len(own.link_documents(documents))
-    seconds, config = time.perf_counter() - started, transformer.config
+    products, config, mentions, seconds = _LargeProducts(), transformer.config, 0, 0.0
+    for batch in mention_batches(documents):
+        started = time.perf_counter()
+        mentions += len(own.link_documents(batch))
+        seconds += time.perf_counter() - started
+        products.sample()
     weights = config.num_hidden_layers * config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
     tokens_a_second = sum(tokens) / (spent["encoder: names"] + spent["encoder: context"])
     return {
@@ -82,8 +93,7 @@ def _in_one_process(space: Workspace, index: Path, cores: int) -> dict:
         "stages": spent | Counter({"the rest": seconds - spent.total()}),
         "tokens": tokens_a_second,
         "encoder": 2 * weights * tokens_a_second,
-        "best": _multiply_rate(),
-    }
+    } | products.rates()
 
 
 def _measure(space: Workspace, index: Path, cores: int) -> dict:
@@ -104,16 +114,15 @@ def _measure(space: Workspace, index: Path, cores: int) -> dict:
 
 def main(data: Path, work: Path = DEFAULT_WORK) -> None:
     space = Workspace(data, work)
-    index = fast_index(space)
+    index = wikidata_index(space)
     os.environ.update(WORKER_ENVIRONMENT)
     runs = {n: space.result(f"stages/cores-{n}", lambda n=n: _measure(space, index, n)) for n in (1, 2)}
     one = runs[1]
     rows = [[name, round(1e6 * own / one["mentions"]), own / one["seconds"]] for name, own in one["stages"].items()]
     print(markdown([f"{one['mentions']:,} mentions on one core", "µs a mention", "share"], rows))
-    print(
-        f"Encoder: {one['tokens']:.0f} tokens a second, {one['encoder'] / 1e9:.0f} of the "
-        f"{one['best'] / 1e9:.0f} GOPS of a large product ({one['encoder'] / one['best']:.1%})."
-    )
+    print(f"Encoder: {one['tokens']:.0f} tokens a second, {one['encoder'] / 1e9:.0f} GOPS.")
+    for rate in ("sustained", "best"):
+        print(f"That is {one['encoder'] / one[rate]:.1%} of a large product's {rate} {one[rate] / 1e9:.0f} GOPS.")
     rows = [
         [cores, own["seconds"], own["whole"], own["start"], (own["whole"] - own["start"]) / own["seconds"] - 1]
         for cores, own in runs.items()

@@ -186,3 +186,16 @@ def test_mewsli(cli, tmp_path):
     )
     cli("import", "mewsli", tmp_path, "--out", tmp_path / "out.jsonl")
     assert labels(read_lines(tmp_path / "out.jsonl")[0]) == [('"Viena', "Q1741")]
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [("Hospital disambiguation", True), ("Desambiguación", True), ("Nota disambigua", False), ("Italic dab", False)],
+)
+def test_a_hatnote_does_not_make_a_disambiguation_page(template, expected):
+    assert to_prose("{{" + template + "}} Text", ()).is_disambiguation == expected
+
+
+def test_a_picture_under_another_name_of_its_namespace_is_no_prose():
+    prose = to_prose("[[Bild:Graz 1.JPG|thumb|Der Turm]]Graz", ("datei",))
+    assert (prose.text, prose.links) == ("Graz", [])

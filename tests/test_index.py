@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from mel_ray import Linker, MelRayError
+from mel_ray.dense.index_writer import write_index
 from mel_ray.dense.quantised import dequantise, quantise
-from mel_ray.dense.search import VectorSearch, write_index
+from mel_ray.dense.search import Effort, VectorSearch
 from mel_ray.index import build
 from mel_ray.index.catalog import merge_hits
 from mel_ray.index.part_encoder import PartEncoder
@@ -40,17 +41,23 @@ def test_merged_shards_give_what_one_sorted_list_gives(seed):
     assert merged.entities[0].tolist() == (expected + [-1] * k)[:k]
 
 
-def test_compressed_search_has_the_recall_that_it_reports(tmp_path):
+@pytest.mark.parametrize(("clusters", "spread"), [(40, 0.7), (4, 0.15), (6000, 1)])
+def test_compressed_search_has_the_recall_that_it_reports(tmp_path, clusters, spread):
     rng = np.random.default_rng(0)
-    points = rng.normal(size=(40, 64))[rng.integers(40, size=6100)] + 0.7 * rng.normal(size=(6100, 64))
+    centres = rng.normal(size=(clusters, 64))
+    points = centres[rng.integers(clusters, size=6100)] + spread * rng.normal(size=(6100, 64))
     codes, queries = quantise(points[100:].astype(np.float32)), dequantise(quantise(points[:100].astype(np.float32)))
     about = write_index(codes, tmp_path / "index", compressed=True)
-    rows, _ = VectorSearch(tmp_path / "index", codes, about["probes"]).search(queries, 100)
+    rows, _ = VectorSearch(tmp_path / "index", codes, Effort.of(about)).search(queries, 100)
     exact = np.argsort(-queries @ dequantise(codes).T)[:, :100]
     recall = np.mean([np.isin(wanted, found).mean() for wanted, found in zip(exact, rows, strict=True)])
     assert (
         about["type"].startswith("IVF") and recall >= 0.95 and recall == pytest.approx(about["recall_at_100"], abs=0.03)
     )
+
+
+def test_a_manifest_without_a_depth_is_searched_at_six():
+    assert Effort.of({"type": "IVF64,PQ32x4fs", "probes": 9, "recall_at_100": 0.98}) == (9, 6)
 
 
 def test_a_repeated_id_is_named_with_both_places(tmp_path, places):

@@ -15,6 +15,7 @@ from mel_ray.data.documents import MAX_DOCUMENT_CHARACTERS, parse_document
 from mel_ray.data.entities import Entity
 from mel_ray.data.readers import find_files, read_documents, read_entities, read_records
 from mel_ray.data.records import ReadOptions, parse_records
+from mel_ray.data.scans import Source
 from mel_ray.data.storage import Location
 from mel_ray.data.writers import write_records
 from mel_ray.errors import BadRecordError, MelRayError
@@ -75,6 +76,29 @@ def test_own_column_names(tmp_path):
         entities_of(tmp_path, "kb.csv", table)
     (found,) = entities_of(tmp_path, "kb.csv", table, columns={"id": "sku", "name": "Product name"})
     assert found == Entity(id="A1", name="Kettle", names={"de": ["Wasserkocher"]})
+
+
+@pytest.mark.parametrize("delimiter", ";\t|")
+def test_a_comma_in_a_header_is_no_delimiter(tmp_path, delimiter):
+    table = "id;name;Area, km2, land, 2020\n1;Oslo;426\n".replace(";", delimiter)
+    assert entities_of(tmp_path, "kb.csv", table) == [Entity(id="1", name="Oslo")]
+
+
+def test_bytes_in_parquet_matter_only_in_a_column_that_is_used(tmp_path):
+    pq.write_table(pa.table({"id": ["1"], "name": ["Oslo"], "shape": [b"\x01\xff\xfe"]}), tmp_path / "kb.parquet")
+    assert list(read_entities([str(tmp_path / "kb.parquet")])) == [Entity(id="1", name="Oslo")]
+    with pytest.raises(MelRayError, match=r"record 1: `name`.*not Unicode"):
+        list(read_entities([str(tmp_path / "kb.parquet")], ReadOptions(columns={"name": "shape"})))
+
+
+def test_a_mistyped_column_is_refused_and_a_rare_one_is_not(tmp_path):
+    records = [{"id": number, "name": "Oslo"} for number in range(3000)] + [{"id": "x", "name": "Rome", "About": "old"}]
+    files = [Location.of(write_lines(tmp_path / "kb.jsonl", records))]
+    Source(files, "entities", ReadOptions(columns={"description": "about"})).check_first()
+    with pytest.raises(MelRayError, match="no such column as 'abuot', only about, id, name"):
+        Source(files, "entities", ReadOptions(columns={"description": "abuot"})).check_first()
+    with pytest.raises(MelRayError, match="has no `text`"):
+        documents_of(tmp_path, "one.jsonl", '{"id": 1, "body": "Oslo"}', columns={"text": "bdy"})
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 import random
 
+import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+from safetensors.numpy import save_file
 
 from mel_ray import Linker
 from mel_ray.data.documents import parse_document
@@ -102,3 +104,9 @@ def test_unlabelled_text_teaches_the_name_model_how_its_language_spells(tmp_path
         return torch.cosine_similarity(*sides).mean()
 
     assert likeness(adapted) > likeness(model) + 0.01
+
+
+def test_stored_priors_without_passages_open(tmp_path):
+    save_file({key: np.array([5]) for key in ("surfaces", "entities", "counts")}, tmp_path / "priors")
+    priors = Priors.load(tmp_path / "priors")
+    assert priors.of_entities(np.array([5])) == 5 and not len(priors.passages_of(np.array([5])).values)

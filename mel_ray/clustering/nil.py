@@ -68,7 +68,7 @@ def _neighbours(vectors: Vectors) -> tuple[Vectors, np.ndarray]:
     return found
 
 
-def cluster(surfaces: Sequence[Surface], spelling: SpellingModel, threshold: float = SAME_NAME) -> list[list[Surface]]:
+def cluster(surfaces: Sequence[Surface], spelling: SpellingModel) -> list[list[Surface]]:
     """A surface joins the group whose most frequent spelling is close to it, so that look-alikes do not chain."""
     if not surfaces:
         return []
@@ -78,12 +78,12 @@ def cluster(surfaces: Sequence[Surface], spelling: SpellingModel, threshold: flo
     leaders: list[int] = []
     groups = defaultdict(list)
     for number, (cosines, others) in enumerate(zip(*_neighbours(vectors), strict=True)):
-        near = {leaders[other] for other in others[(others >= 0) & (others < number) & (cosines >= threshold)]}
+        near = {leaders[other] for other in others[(others >= 0) & (others < number) & (cosines >= SAME_NAME)]}
         fits = [
             (float(vectors[number] @ vectors[leader]), leader) for leader in near if digits[leader] == digits[number]
         ]
         cosine, leader = max(fits, default=(0, number))
-        leaders.append(leader if cosine >= threshold - 0.1 else number)
+        leaders.append(leader if cosine >= SAME_NAME - 0.1 else number)
         groups[leaders[-1]].append(surfaces[number])
     return sorted(groups.values(), key=lambda group: -sum(surface.count for surface in group))
 
@@ -105,7 +105,7 @@ def proposed_entity(group: Sequence[Surface]) -> Entity:
 
 def propose_entities(links: Location, index: IndexVersion) -> list[Entity]:
     spelling = SpellingModel.load(index.model().spelling).for_inference(exact=True)
-    entities = list(map(proposed_entity, cluster(nil_surfaces(read_links(links)), spelling)))
+    entities = list(map(proposed_entity, cluster(nil_surfaces(read_links(links, "mention", "lang")), spelling)))
     catalog, taken = Catalog.mapped(index), entities
     # An earlier proposal may be in the index by now, and `update` would replace it.
     while taken := list(compress(taken, catalog.find(text_hashes(entity.id for entity in taken)) >= 0)):

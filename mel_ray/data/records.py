@@ -32,7 +32,8 @@ class Record(NamedTuple):
 
     @classmethod
     def of(cls, file: Location, number: int, fields: Mapping[str, Any]) -> "Record":
-        content = json.dumps(fields, default=_plain, ensure_ascii=False).encode()
+        # Bytes that are no text become JSON escapes, and matter only if their field is used.
+        content = json.dumps(fields, default=_plain, ensure_ascii=False).encode(errors="backslashreplace")
         return cls(str(file), number, content) if len(content) <= MAX_RECORD_BYTES else cls.too_large(file, number)
 
     @classmethod
@@ -62,7 +63,8 @@ def header_key(name: str) -> str:
 def rename_fields(fields: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
     """The fields under lower-case keys, and also under our names for the user's columns."""
     renamed = {header_key(key): value for key, value in fields.items()}
-    return renamed | {ours: renamed.get(header_key(theirs)) for ours, theirs in columns.items()}
+    mapped = {ours: renamed[key] for ours, theirs in columns.items() if (key := header_key(theirs)) in renamed}
+    return {key: value for key, value in renamed.items() if key not in columns} | mapped
 
 
 def _decode(record: Record) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Protocol, TypeVar
 
 from mel_ray.data.readers import Kind, read_records
@@ -11,6 +12,7 @@ from mel_ray.errors import MelRayError
 
 Result = TypeVar("Result")
 _CHUNK_LIMITS = {"entities": (2048, 16 << 20), "documents": (2048, 1 << 20)}
+_CHUNKS_TO_FIND_A_COLUMN = 50
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,17 @@ class Source:
 
     def check_first(self, kept: Sequence[str] = ()) -> None:
         """Reports a wrong header, encoding or column before anything slow starts."""
-        chunk = next(self.chunks_of(self.files[0]), [])
-        fields = {name for _, names in parse_records(chunk, list, self.options)[0] for name in names}
-        if fields and (missing := [column for column in kept if header_key(column) not in fields]):
+        fields: set[str] = set()
+        columns = self.options.columns
+        missing = [*columns.values(), *(column for column in kept if header_key(column) not in columns)]
+        for chunk in islice((chunk for file in self.files for chunk in self.chunks_of(file)), _CHUNKS_TO_FIND_A_COLUMN):
+            fields.update(name for _, names in parse_records(chunk, list, ReadOptions())[0] for name in names)
+            if not (missing := [column for column in missing if header_key(column) not in fields]):
+                return
+        if fields:
             raise MelRayError(
-                f"--keep {missing[0]}: the first records of {self.files[0]} have no such column, "
-                f"only {', '.join(sorted(fields))}."
+                f"The first records, from {self.files[0]} on, have no such column as {missing[0]!r}, "
+                f"only {', '.join(sorted(fields))}. Check --column and --keep."
             )
 
 

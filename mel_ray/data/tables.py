@@ -17,11 +17,15 @@ _FAULT = "\0fault"
 _POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
-def _find_header(file: Location, lines: list[str], choices: Sequence[Sequence[str]]) -> int:
+def _find_header(file: Location, lines: list[str], choices: Sequence[Sequence[str]]) -> tuple[int, str]:
+    """The first line that has the required columns, and the delimiter under which it has them."""
     for number, line in enumerate(lines):
-        cells = {header_key(cell.strip(" \r\n\"'")) for cell in re.split(f"[{_DELIMITERS}]", line)}
-        if any(all(header_key(column) in cells for column in columns) for columns in choices):
-            return number
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            names = {header_key(cell.strip(" \"'")) for cell in cells}
+            if any(names.issuperset(map(header_key, columns)) for columns in choices):
+                # Under a header of one column, the whole line is the cell, commas included.
+                return number, delimiter if len(cells) > 1 else "\x1f"
     if any("\0" in line for line in lines):
         raise UnicodeError("it has zero bytes, as UTF-16 does")
     wanted = " or ".join(" and ".join(map(repr, columns)) for columns in choices)
@@ -38,13 +42,10 @@ def _rows(
     head = list(islice(text, _TITLE_LINES))
     if not "".join(head).strip():
         return
-    skipped = _find_header(file, head, [[options.columns.get(ours, ours) for ours in one] for one in choices])
-    try:
-        delimiter = csv.Sniffer().sniff(head[skipped], _DELIMITERS).delimiter
-    except csv.Error:
-        # A header of one column: the whole line is the cell, commas included.
-        delimiter = "\x1f"
     csv.field_size_limit(MAX_RECORD_BYTES)
+    skipped, delimiter = _find_header(
+        file, head, [[options.columns.get(ours, ours) for ours in one] for one in choices]
+    )
     reader = csv.reader(
         chain(head[skipped:], text), delimiter=delimiter, strict=True, skipinitialspace=f"{delimiter} " in head[skipped]
     )

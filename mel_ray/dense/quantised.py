@@ -1,7 +1,7 @@
 """Unit vectors stored in one byte a dimension, and a cache of them."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from mel_ray.data.storage import Location
 
 Codes = NDArray[np.int8]
 Vectors = NDArray[np.float32]
+_BLOCK = 1 << 15
 
 
 def as_vectors(tensor: torch.Tensor) -> Vectors:
@@ -29,6 +30,11 @@ def dequantise(codes: Codes) -> Vectors:
     vectors = codes.astype(np.float32)
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1)
     return vectors
+
+
+def in_blocks(codes: Codes) -> Iterator[Vectors]:
+    """Dequantised a few at a time, as all at once would take four times the memory."""
+    return (dequantise(codes[start : start + _BLOCK]) for start in range(0, len(codes), _BLOCK))
 
 
 def cache_file(cache: Location, model: str, texts: Sequence[str]) -> Location:

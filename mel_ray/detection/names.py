@@ -1,7 +1,6 @@
 """The default detector: proposed spans, a small learned score, and the best of those that overlap."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -51,9 +50,9 @@ def _stretches(texts: Sequence[str]) -> Iterator[list[tuple[int, int]]]:
 
 
 class NameDetector:
-    def __init__(self, catalog: Catalog, weights: Path = WEIGHTS, threshold: float = THRESHOLD) -> None:
-        stored = load_file(weights)
-        self._catalog, self._threshold, self._scorer = catalog, threshold, scorer(stored["0.weight"].shape[1])
+    def __init__(self, catalog: Catalog) -> None:
+        stored = load_file(WEIGHTS)
+        self._catalog, self._scorer = catalog, scorer(stored["0.weight"].shape[1])
         self._scorer.load_state_dict(stored)
 
     def _scored(self, texts: Sequence[str]) -> Iterator[tuple[float, tuple[int, int, int]]]:
@@ -62,7 +61,7 @@ class NameDetector:
             with torch.no_grad():
                 features = torch.from_numpy(span_features(words, spans, self._catalog))
                 scores: Floats = self._scorer(features)[:, 0].sigmoid().numpy()
-            likely = scores >= self._threshold
+            likely = scores >= THRESHOLD
             # Of two likely spans that overlap, the longer is more often the whole name.
             merit = scores * (1 + 0.25 * np.log(words.ends[spans.lasts] - words.starts[spans.firsts]))
             yield from zip(merit[likely].tolist(), character_spans(words, spans.take(likely)), strict=True)

@@ -1,5 +1,6 @@
 """Checking, before a submitted job starts, that every node sees its inputs and its output."""
 
+import os
 import uuid
 from contextlib import suppress
 
@@ -28,20 +29,24 @@ def check_shared(settings: JobSettings) -> None:
     join_cluster()
     named = (getattr(settings, key) or [] for key in settings.input_paths)
     inputs = [Location.of(one) for value in named for one in ([value] if isinstance(value, str) else value)]
+    if os.path.isabs(detector := getattr(settings, "detector", None) or ""):
+        inputs.append(Location.of(detector))
     if missing := _unseen(inputs):
         raise MelRayError(f"The cluster cannot see {missing}. {_REMEDY}")
-    out = Location.of(settings.out)
-    probe = out / f"{TEMPORARY_PREFIX}{uuid.uuid4().hex}"
-    probe.write_bytes(b"")
+    written = filter(None, (settings.out, settings.vector_cache))
+    probes = [Location.of(folder) / f"{TEMPORARY_PREFIX}{uuid.uuid4().hex}" for folder in written]
     try:
+        for probe in probes:
+            probe.write_bytes(b"")
         look = ray.remote(num_cpus=0)(_unseen)
         for node in (node for node in ray.nodes() if node["Alive"]):
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
             with suppress(ray.exceptions.GetTimeoutError):  # A node that was just lost still counts as alive.
                 if missing := ray.get(
-                    look.options(scheduling_strategy=there).remote([*inputs, probe]), timeout=_SECONDS_TO_ANSWER
+                    look.options(scheduling_strategy=there).remote([*inputs, *probes]), timeout=_SECONDS_TO_ANSWER
                 ):
-                    unseen = out if missing == probe else missing
+                    unseen = missing.parent if missing in probes else missing
                     raise MelRayError(f"The node {node['NodeManagerAddress']} cannot see {unseen}. {_REMEDY}")
     finally:
-        probe.delete()
+        for probe in probes:
+            probe.delete()

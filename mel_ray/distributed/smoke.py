@@ -9,8 +9,9 @@ import torch
 from torch import distributed, multiprocessing
 from torch.nn.parallel import DistributedDataParallel
 
+from mel_ray.dense.index_writer import write_index
 from mel_ray.dense.quantised import dequantise, quantise
-from mel_ray.dense.search import VectorSearch, write_index
+from mel_ray.dense.search import Effort, VectorSearch
 from mel_ray.errors import MelRayError
 from mel_ray.model import Model
 from mel_ray.names.spelling import Spelling, SpellingModel
@@ -39,7 +40,7 @@ def _train_on_one_gpu(rank: int, workers: int, meeting: str) -> None:
 def _faiss(folder: Path) -> None:
     codes = quantise(np.random.default_rng(0).normal(size=(5000, 128)).astype(np.float32))
     write_index(codes, folder / "index", compressed=False)
-    search = VectorSearch(folder / "index", codes, probes=0)
+    search = VectorSearch(folder / "index", codes, Effort())
     if not search.on_gpu:
         raise MelRayError(
             "FAISS sees no GPU, so shards stay on the CPU. Install faiss-gpu, and not faiss-cpu beside it."

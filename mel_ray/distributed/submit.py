@@ -47,7 +47,7 @@ class _Client(JobSubmissionClient):  # type: ignore[misc]
 class Cluster:
     def __init__(self, address: str) -> None:
         parts = urlsplit(address if "://" in address else f"http://{address}")
-        if parts.username or parts.query:
+        if "@" in parts.netloc or parts.query:
             raise MelRayError(f"--address must hold no password or query. {_TOKEN_REMEDY}")
         if parts.scheme not in ("http", "https"):
             raise MelRayError(f"--address {address} is not the URL of Ray's Jobs API, such as http://127.0.0.1:8265.")

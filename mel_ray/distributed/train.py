@@ -11,7 +11,7 @@ from mel_ray.data.documents import Document, with_mentions
 from mel_ray.data.locks import only_writer
 from mel_ray.data.manifests import differences, fingerprint, is_finished, read_manifest
 from mel_ray.data.readers import Kind, find_files
-from mel_ray.data.records import ReadOptions
+from mel_ray.data.records import NIL, ReadOptions
 from mel_ray.data.scans import Source
 from mel_ray.data.storage import Location
 from mel_ray.dense.folders import save_encoder
@@ -59,10 +59,9 @@ _DECISIVE = {
 class _TrainJob:
     def __init__(self, settings: TrainSettings, plan: Plan) -> None:
         self.settings, self.plan, self.out, self.engine = settings, plan, Location.of(settings.out), RayEngine(plan)
-        self.kb = self._source(settings.kb, "entities")
-        self.train, self.target, self.dev = (
-            self._source(one, "documents") for one in (settings.documents, settings.target, settings.dev)
-        )
+        self.kb = self._source(settings.kb, settings.kb_columns, "entities")
+        self.train, self.dev = (self._source(one, settings.columns) for one in (settings.documents, settings.dev))
+        self.target = self._source(settings.target, {k: v for k, v in settings.columns.items() if k != "entity"})
         self.base = Model.named(settings.model)
         sources = {"kb": self.kb, "documents": self.train, "target": self.target, "dev": self.dev}
         self.identity = (
@@ -75,8 +74,7 @@ class _TrainJob:
         self.run = self.out / RUNS / fingerprint(self.identity)
         self.report: list[str] = []
 
-    def _source(self, inputs: list[str], kind: Kind) -> Source:
-        columns = self.settings.kb_columns if kind == "entities" else self.settings.columns
+    def _source(self, inputs: list[str], columns: dict[str, str], kind: Kind = "documents") -> Source:
         return Source(find_files(inputs, kind), kind, ReadOptions(encoding=self.settings.encoding, columns=columns))
 
     def finished_before(self) -> bool:
@@ -100,8 +98,8 @@ class _TrainJob:
         self.labelled = usable_labels(scan, self.kb, counted, in_dev)
         # A repeated id should not wait to be found until the encoder has been trained.
         self.parts = None if settings.ranker_only else prepare_parts(self.engine, self.kb, self.run)
-        usable = sum(count for entity, count in counted.labels.items() if entity in self.labelled)
-        share, model = min(1.0, settings.ranker_mentions / counted.labels.total()), self.base
+        usable = counted.labels_among(self.labelled)
+        share, model = min(1.0, settings.ranker_mentions / (usable + counted.labels[NIL])), self.base
         if not settings.ranker_only:
             enough = usable >= _FEWEST_TO_HOLD_OUT["mentions"] and counted.records >= _FEWEST_TO_HOLD_OUT["documents"]
             share = min(share, _HELD_OUT) if enough else share
@@ -112,7 +110,7 @@ class _TrainJob:
                 )
         if settings.name_model_steps:
             model = learn_known_names(scan, self.kb, model, frozenset(self.labelled), settings, scratch / "spelling")
-        dev = sample_documents(scan, self.dev, _DEV_LABELS / max(in_dev.labels.total(), 1))
+        dev = sample_documents(scan, self.dev, _DEV_LABELS / max(in_dev.labels_among({*self.labelled, NIL}), 1))
         self.check = DevCheck([relabelled(one, self.labelled) for one in dev], self._linker, self.report)
         retrained = model != self.base
         model = self._train_ranker(model, share, scratch)

@@ -1,5 +1,6 @@
 """Scores laid out for people."""
 
+import math
 from typing import Any
 
 from mel_ray.evaluation.scores import Scores
@@ -46,7 +47,7 @@ def remarks(scores: Scores) -> list[str]:
         f"Expected calibration error: {_cell(overall['calibration_error'])}",
         f"Precision {scores['wanted_precision']:g} "
         + (
-            f"needs confidence >= {point['threshold']:.4f}, at recall {point['recall']:.3f}"
+            f"needs confidence >= {math.floor(point['threshold'] * 1e6) / 1e6:.6f}, at recall {point['recall']:.3f}"
             if point
             else "is not reached at any threshold"
         ),

@@ -13,8 +13,8 @@ _MENTIONS = "mentions.tsv"
 
 
 def _language(mentions: Location) -> Iterator[dict[str, Any]]:
-    header, *rows = (line.rstrip("\n").split("\t") for line in read_lines(mentions, ReadOptions()) if line.strip())
-    by_document, languages = defaultdict(list), {}
+    rows = (line.rstrip("\n").split("\t") for line in read_lines(mentions, ReadOptions()) if line.strip())
+    header, by_document, languages = next(rows, []), defaultdict(list), {}
     for number, cells in enumerate(rows, 2):
         row = dict(zip(header, cells, strict=False))
         try:

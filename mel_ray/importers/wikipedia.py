@@ -62,7 +62,7 @@ def read_site(dump: Location) -> Site:
     try:
         root, info = next(_elements(dump))
     except (CutShortError, StopIteration) as error:
-        raise MelRayError(f"{dump} is not a MediaWiki XML dump ({error or 'it has no <siteinfo>'}).") from None
+        raise MelRayError(f"{dump} is not a MediaWiki XML dump ({str(error) or 'it has no <siteinfo>'}).") from None
     lang = root.get("{http://www.w3.org/XML/1998/namespace}lang", "")
     namespaces = frozenset(one.text.casefold() for one in info.iterfind("{*}namespaces/{*}namespace") if one.text)
     return Site(info.findtext("{*}dbname") or f"{lang}wiki", lang, namespaces)

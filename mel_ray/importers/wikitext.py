@@ -14,13 +14,17 @@ _NOT_PROSE = frozenset({
     "source", "syntaxhighlight", "pre", "templatedata", "inputbox", "categorytree", "includeonly", "hiero",
 })  # fmt: skip
 _DISAMBIGUATION = re.compile(
-    r"(.* )?(dis?[ae]mbig\w*|dab|hndis|geodis|set index.*|begriffsklärung|homonymie|dp|täsmennyssivu|förgrening|gaffel"
+    # Only English names take a word in front: "nota disambigua" and "ver desambiguação" stand on ordinary articles.
+    r"((?!italic ).* )?disambig(uation)?|d[ie]sambig\w*|dab|hndis|geodis|set index.*"
+    r"|begriffsklärung|homonymie|dp|täsmennyssivu|förgrening|gaffel|trang định hướng"
     r"|ujednoznacznienie|rozcestník|anlam ayrımı|egyért|неоднозначность|многозначность|неоднозначність|αποσαφήνιση"
     r"|aimai|曖昧さ回避|消歧义|消歧義|동음이의|توضيح|ابهام\u200cزدایی|פירושונים|निःसंदिग्धीकरण|बहुविकल्पी शब्द|định hướng"
-    r"|nozīmju atdalīšana|zeimeibu škiršona)"
+    r"|nozīmju atdalīšana|zeimeibu škiršona"
 )
 _MARKUP = re.compile(r"'{2,}|__[A-Z]+__")
 _INTERWIKI = re.compile(r"[a-z]{1,3}(-[a-z]+)*|simple|commons|meta|wikt|wik[a-z]+|species")
+# A dump does not list the other names of its file namespace, such as "Bild".
+_FILE = re.compile(r"[^:]+:.+\.(jpe?g|png|gif|svg|tiff?|webp|og[agv]|webm|pdf|djvu)", re.IGNORECASE)
 _ENGLISH_NAMESPACES = frozenset({"file", "image", "media", "category", "template", "help", "user", "special", "wp"})
 
 
@@ -60,7 +64,7 @@ class Prose:
 def _add_link(link: nodes.Wikilink, prose: Prose, namespaces: Collection[str]) -> None:
     target = str(link.title).strip()
     prefix = target.lstrip(":").partition(":")[0].strip() if ":" in target.lstrip(":") else ""
-    elsewhere = prefix.casefold() in namespaces or prefix.casefold() in _ENGLISH_NAMESPACES
+    elsewhere = prefix.casefold() in namespaces or prefix.casefold() in _ENGLISH_NAMESPACES or _FILE.fullmatch(target)
     foreign = bool(_INTERWIKI.fullmatch(prefix))
     if not target.startswith(":") and (elsewhere or (foreign and link.text is None)):
         return  # A picture, a category or a link to another language: not part of the sentence.

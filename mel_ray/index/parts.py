@@ -71,6 +71,10 @@ def entity_table(entities: list[Entity]) -> pa.Table:
     })  # fmt: skip
 
 
+def vector_count(table: pa.Table) -> int:
+    return len(table["main_names"].combine_chunks().flatten())
+
+
 def write_table(table: pa.Table, sink: str) -> None:
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table.combine_chunks())
@@ -92,6 +96,6 @@ def prepare_part(chunk: list[Record], options: ReadOptions, work: Location) -> P
         table=file,
         ids=table["id_hash"].to_numpy(),
         records=np.array([record.number for record, _ in parsed], np.int64),
-        vectors=len(table["main_names"].combine_chunks().flatten()),
+        vectors=vector_count(table),
         rejects=rejects,
     )

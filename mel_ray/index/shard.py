@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from mel_ray.compiled import compiled
 from mel_ray.data.ragged import Floats, Ints, Ragged
 from mel_ray.dense.quantised import Vectors, dequantise
-from mel_ray.dense.search import VectorSearch, best_cosines
+from mel_ray.dense.search import Effort, VectorSearch, best_cosines
 from mel_ray.index.shard_writer import ENTITIES
 from mel_ray.names.postings import Postings, WeightedTerms, best_entities, offer
 from mel_ray.names.similarity import LETTER_FEATURES, compare_letters
@@ -77,9 +77,8 @@ class Shard:
         self._arrays = {file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in folder.glob("*.npy")}
         self._table = pa.ipc.open_file(pa.memory_map(str(folder / ENTITIES))).read_all()
         self._postings = Postings(*(self._arrays[f"postings_{key}"] for key in Postings._fields))
-        self._sums = np.zeros(entry["names"], np.float32)
         self._searches = {
-            kind: VectorSearch(folder / f"{kind}.faiss", self._arrays[kind], how["probes"])
+            kind: VectorSearch(folder / f"{kind}.faiss", self._arrays[kind], Effort.of(how))
             for kind, how in entry["search"].items()
         }
         self._boosts = np.minimum(self._table["fame"].to_numpy() * np.float32(_BOOST_A_FAME), np.float32(_MOST_BOOST))
@@ -103,7 +102,7 @@ class Shard:
         hits = Hits.empty(len(query.sizes), query.k)
         best_entities(
             terms.offsets, starts, np.minimum(counts, _MOST_POSTINGS), weights, self._postings.rows,
-            arrays["name_entities"], arrays["name_sizes"], query.sizes, self._boosts, self._sums, *hits,
+            arrays["name_entities"], arrays["name_sizes"], query.sizes, self._boosts, *hits,
         )  # fmt: skip
         return hits
 

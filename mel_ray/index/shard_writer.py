@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from mel_ray.data.ragged import Ints, Ragged, offsets_of
 from mel_ray.data.storage import Location
+from mel_ray.dense.index_writer import write_index
 from mel_ray.dense.quantised import Codes, read_codes
-from mel_ray.dense.search import write_index
 from mel_ray.errors import MelRayError
 from mel_ray.index.parts import read_table, write_table
 from mel_ray.names import terms

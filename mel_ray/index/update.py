@@ -21,7 +21,7 @@ from mel_ray.errors import MelRayError
 from mel_ray.index.build import EncoderPlan, ThisProcess, prepare_parts, shard_count, wants_compression, write_shards
 from mel_ray.index.catalog import Catalog
 from mel_ray.index.folder import REMOVED, WORK, IndexVersion
-from mel_ray.index.parts import Part, read_table, write_table
+from mel_ray.index.parts import Part, read_table, vector_count, write_table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +58,7 @@ def _only(part: Part, kept: NDArray[np.bool_]) -> Part:
     table = read_table(part.table).filter(kept)
     with part.table.writing() as path:
         write_table(table, str(path))
-    return replace(part, ids=part.ids[kept], records=part.records[kept])
+    return replace(part, ids=part.ids[kept], records=part.records[kept], vectors=vector_count(table))
 
 
 def _apply(index: IndexVersion, parts: list[Part], remove: Sequence[str], work: Location) -> Changes:

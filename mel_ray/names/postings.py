@@ -75,6 +75,28 @@ def offer(entities: Ints, scores: Floats, entity: int, score: np.float32) -> Non
 
 
 @compiled
+def _add_up(starts: Ints, counts: Ints, weights: Floats, rows: Rows) -> tuple[Rows, Floats]:
+    """The names that have any of the terms, and the sum of each one's weights.
+
+    A hash table the size of the postings stays in the cache, where an array over a large shard's names would not.
+    """
+    postings = counts.sum()
+    bits = int(np.log2(postings + 1)) + 2
+    slots = np.full(1 << bits, -1, np.int32)
+    names, sums, found = np.empty(postings, np.int32), np.zeros(postings, np.float32), 0
+    for term in range(len(starts)):
+        for name in rows[starts[term] : starts[term] + counts[term]]:
+            slot = (name * 0x9E3779B1 & 0xFFFFFFFF) >> (32 - bits)
+            while slots[slot] >= 0 and names[slots[slot]] != name:
+                slot = (slot + 1) & (len(slots) - 1)
+            if slots[slot] < 0:
+                slots[slot], names[found] = found, name
+                found += 1
+            sums[slots[slot]] += weights[term]
+    return names[:found], sums[:found]
+
+
+@compiled
 def best_entities(
     queries: Ints,
     starts: Ints,
@@ -85,22 +107,18 @@ def best_entities(
     name_sizes: NDArray[np.uint8],
     query_sizes: Floats,
     boosts: Floats,
-    sums: Floats,
     entities: Ints,
     scores: Floats,
 ) -> None:
-    """Fills `entities` and `scores`. `sums` is scratch space of zeros, and a negative boost hides an entity."""
+    """Fills `entities` and `scores`. A negative boost hides an entity, and none is as high as 0.02."""
     for query in range(len(queries) - 1):
-        for term in range(queries[query], queries[query + 1]):
-            for name in rows[starts[term] : starts[term] + counts[term]]:
-                sums[name] += weights[term]
-        size = query_sizes[query]
-        for term in range(queries[query], queries[query + 1]):
-            for name in rows[starts[term] : starts[term] + counts[term]]:
-                total, sums[name] = sums[name], 0
-                # The first test spares most names two reads from far-apart memory.
-                if total > 0 and total * np.float32(1.02) >= scores[query, -1]:
-                    entity = name_entities[name]
-                    if boosts[entity] >= 0:
-                        fit = size / (size + name_sizes[name]) if size else np.float32(1)
-                        offer(entities[query], scores[query], entity, np.float32(total * fit * (1 + boosts[entity])))
+        own, size = slice(queries[query], queries[query + 1]), query_sizes[query]
+        names, sums = _add_up(starts[own], counts[own], weights[own], rows)
+        # In a loop of their own, these reads from far-apart memory overlap.
+        for place in range(len(names) if size else 0):
+            sums[place] *= size / (size + name_sizes[names[place]])
+        for place in range(len(names)):
+            if sums[place] * np.float32(1.02) >= scores[query, -1]:
+                entity = name_entities[names[place]]
+                if boosts[entity] >= 0:
+                    offer(entities[query], scores[query], entity, np.float32(sums[place] * (1 + boosts[entity])))

@@ -16,7 +16,7 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def _rows(links: Location, min_confidence: float) -> Iterator[Row]:
-    for row in (row for batch in read_links(links) for row in batch.to_pylist()):
+    for row in (row for batch in read_links(links, "confidence", "nil_score") for row in batch.to_pylist()):
         if row["entity_id"] != NIL and row["confidence"] < min_confidence:
             row |= {"entity_id": NIL, "entity_name": None, "confidence": row["nil_score"]}
         yield row

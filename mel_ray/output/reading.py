@@ -30,14 +30,14 @@ def link_columns(place: Location) -> list[str]:
     return columns
 
 
-def read_links(place: Location) -> Iterator[pa.RecordBatch]:
+def read_links(place: Location, *needed: str) -> Iterator[pa.RecordBatch]:
     """The rows of a finished links folder, or of any Parquet file or folder with their columns."""
     for file in _files(place):
         try:
             with file.open_seekable() as stream:
                 table = pq.ParquetFile(stream)
-                if missing := {"doc_id", "start", "end", "entity_id"} - set(table.schema_arrow.names):
-                    raise MelRayError(f"{file} is not links: it has no column {min(missing)!r}.")
+                if missing := {"doc_id", "start", "end", "entity_id", *needed} - set(table.schema_arrow.names):
+                    raise MelRayError(f"{file} has no column {min(missing)!r}. Name what `mel-ray link` wrote.")
                 yield from table.iter_batches(8192)
         except (OSError, pa.ArrowException) as error:
             raise MelRayError(f"Cannot read links from {file}: {error}") from None

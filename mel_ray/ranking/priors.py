@@ -54,8 +54,9 @@ def _look_up(keys: Ints, values: Ints, wanted: Ints) -> Ints:
 
 
 class Priors:
-    def __init__(self, surfaces: Ints, entities: Ints, counts: Ints, passages: Ints) -> None:
-        self._passages = np.asfortranarray(passages)
+    def __init__(self, surfaces: Ints, entities: Ints, counts: Ints, passages: Ints | None = None) -> None:
+        """A stored file may have no `passages`."""
+        self._passages = np.asfortranarray(np.empty((0, 2), np.int64) if passages is None else passages)
         order = np.lexsort((entities, -counts, surfaces))
         self._surfaces, self._entities, self._counts = surfaces[order], entities[order], counts[order]
         self._running = offsets_of(self._counts)

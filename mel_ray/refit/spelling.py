@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mel_ray.data.documents import Document
-from mel_ray.data.entities import parse_entity, unqualified
+from mel_ray.data.entities import unqualified
 from mel_ray.data.hashes import lottery, text_hashes
-from mel_ray.data.records import Record, parse_records
+from mel_ray.data.records import Record
 from mel_ray.data.scans import Scan, Source
 from mel_ray.index.catalog import Catalog
 from mel_ray.linker import Linker
@@ -23,6 +23,7 @@ from mel_ray.names.spelling import Spelling, SpellingModel
 from mel_ray.names.spelling_fit import Pair, fit_spelling, name_pairs
 from mel_ray.progress import Meter
 from mel_ray.settings import TrainSettings
+from mel_ray.training.pool import entities_of
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +46,7 @@ def learn_known_names(
     """Labelled entities are left out, or the ranker would trust the name model more than new names deserve."""
 
     def pairs_of(chunk: list[Record]) -> list[tuple[float, Pair]]:
-        entities = (
-            entity for _, entity in parse_records(chunk, parse_entity, kb.options)[0] if entity.id not in labelled
-        )
+        entities = (entity for entity in entities_of(chunk, kb.options) if entity.id not in labelled)
         return [(lottery(entity.id, settings.seed), pair) for entity in entities for pair in name_pairs(entity)]
 
     drawn = heapq.nsmallest(_MOST_NAME_PAIRS, (pair for pairs in scan(kb, pairs_of) for pair in pairs))

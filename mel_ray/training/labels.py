@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -26,6 +26,9 @@ class Tally:
     characters: int = 0
     without_mentions: int = 0
     rejects: list[Reject] = field(default_factory=list)
+
+    def labels_among(self, ids: Container[str]) -> int:
+        return sum(count for entity, count in self.labels.items() if entity in ids)
 
 
 def documents_of(chunk: list[Record], options: ReadOptions) -> list[Document]:

@@ -46,12 +46,12 @@ class Pool:
         return [member for member in self.members if member.foreign_names]
 
 
-def _entities(chunk: list[Record], options: ReadOptions) -> list[Entity]:
+def entities_of(chunk: list[Record], options: ReadOptions) -> list[Entity]:
     return [entity for _, entity in parse_records(chunk, parse_entity, options)[0]]
 
 
 def _with_ids(chunk: list[Record], options: ReadOptions, ids: Container[str]) -> list[Member]:
-    return [Member.of(entity) for entity in _entities(chunk, options) if entity.id in ids]
+    return [Member.of(entity) for entity in entities_of(chunk, options) if entity.id in ids]
 
 
 def find_labelled(scan: Scan, kb: Source, ids: Iterable[str]) -> dict[str, Member]:
@@ -61,7 +61,7 @@ def find_labelled(scan: Scan, kb: Source, ids: Iterable[str]) -> dict[str, Membe
 
 def _ranked(chunk: list[Record], options: ReadOptions, keys: Container[str]) -> list[tuple[float, Member]]:
     """Namesakes of labelled entities come before most of the rest, which are drawn by lot."""
-    members = map(Member.of, _entities(chunk, options))
+    members = map(Member.of, entities_of(chunk, options))
     return [(lottery(one.id) / (1000 if one.key in keys else 1), one) for one in members]
 
 
