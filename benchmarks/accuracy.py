@@ -11,9 +11,9 @@ TRAINED = ("bible", "wikipedia", "hipe")
 _WITH_TARGET_TEXT = ("bible",)
 
 
-def built_index(space: Workspace, kb: str, name: str, model: str | Path, *options: str) -> Path:
-    index, cache = space.work / "accuracy" / f"index-{kb}-{name}", space.work / "vectors"
-    mel_ray("index", space.kb_file(kb), "--out", index, "--model", model, "--vector-cache", cache, *options)
+def built_index(space: Workspace, kb: str, name: str, model: str | Path) -> Path:
+    index = space.work / "accuracy" / f"index-{kb}-{name}"
+    mel_ray("index", space.kb_file(kb), "--out", index, "--model", model, "--vector-cache", space.work / "vectors")
     return index
 
 

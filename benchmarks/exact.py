@@ -1,35 +1,38 @@
 """The default settings against the slow, exact ones, with the fast model: python -m benchmarks.exact DATA"""
 
+from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 
 import typer
 
-from benchmarks.accuracy import built_index, by_default
-from benchmarks.commands import evaluate, mel_ray
 from benchmarks.workspace import BENCHMARKS, DEFAULT_WORK, Workspace, markdown
-from mel_ray.settings import FAST_MODEL
-
-_FLOAT32 = ("--set", "precision=float32")
+from mel_ray import Linker
 
 
-def _exactly(space: Workspace, benchmark: str, all_in_float32: bool) -> dict:
-    documents, kb = BENCHMARKS[benchmark]
-    precision = _FLOAT32 if all_in_float32 or not kb.startswith("wikidata") else ()
-    name = "minilm-exact-float32" if precision else "minilm-exact"
-    index = built_index(space, kb, name, FAST_MODEL, "--set", "search=exact", *precision)
-    links, test = space.work / "accuracy" / f"links-{benchmark}-{name}", space.data / documents / "test"
-    mel_ray("link", test, "--index", index, "--out", links, "--set", "context=all", *_FLOAT32)
-    return evaluate(links, test)
+def _accuracy(space: Workspace, benchmark: str, indexing: dict, linking: dict) -> float:
+    name, kb = BENCHMARKS[benchmark]
+    documents, right = space.documents(name, "test"), defaultdict(list)
+    links = Linker.load(str(space.index(kb, "minilm", **indexing).place), **linking).link_documents(documents)
+    located = [(document.lang, one.entity) for document in documents for one in document.mentions]
+    for (lang, gold), answer in zip(located, links["entity_id"].to_pylist(), strict=True):
+        if gold:
+            right[lang].append(gold == answer)
+    return fmean(map(fmean, right.values()))
 
 
-def main(data: Path, work: Path = DEFAULT_WORK, all_in_float32: bool = False) -> None:
-    """Without `all_in_float32`, which takes half an hour more, `wikidata`'s own vectors come from the int8 encoder."""
+def _compare(space: Workspace, benchmark: str) -> dict:
+    # Encoding all of `wikidata` in float32 would take half an hour more, so its own vectors are the int8 encoder's.
+    entities = {} if BENCHMARKS[benchmark][1].startswith("wikidata") else {"precision": "float32"}
+    exact = entities | {"search": "exact"}, {"precision": "float32", "context": "all"}
+    return {"default": _accuracy(space, benchmark, {}, {}), "exact": _accuracy(space, benchmark, *exact)}
+
+
+def main(data: Path, work: Path = DEFAULT_WORK, only: list[str] | None = None) -> None:
     space, rows = Workspace(data, work), []
-    for benchmark in BENCHMARKS:
-        name = f"exact/{benchmark}{'-float32' * all_in_float32}"
-        exact = space.result(name, lambda: _exactly(space, benchmark, all_in_float32))  # noqa: B023
-        fast, slow = (own["mean_of_languages"]["accuracy"] for own in (by_default(space, benchmark, "minilm"), exact))
-        rows.append([benchmark, fast, slow, fast - slow])
+    for benchmark in only or BENCHMARKS:
+        scores = space.result(f"exact/{benchmark}", lambda: _compare(space, benchmark))  # noqa: B023
+        rows.append([benchmark, *scores.values(), scores["default"] - scores["exact"]])
     print(markdown(["benchmark", "default", "exact", "difference"], rows))
 
 

@@ -57,15 +57,16 @@ class Workspace:
             write_lines(derived, (entity.fields() for entity in entities))
         return derived
 
-    def index(self, kb: str, encoder: str, model: str | None = None) -> IndexVersion:
+    def index(self, kb: str, encoder: str, **choices: str) -> IndexVersion:
         """Built once. Benchmarks bring their own ranker, so new ranker weights need no new index."""
-        place = self.work / "indexes" / f"{kb}-{encoder}"
+        place = self.work / "indexes" / "-".join([kb, encoder, *choices.values()])
         if not (place / "_manifest.json").exists():
             settings = IndexSettings(
                 entities=[str(self.kb_file(kb))],
                 out=str(place),
-                model=model or ENCODERS[encoder],
+                model=ENCODERS[encoder],
                 vector_cache=str(self.work / "vectors"),
+                **choices,
             )
             IndexBuild(settings).run(ThisProcess())
         return IndexVersion.current(Location.of(place))

@@ -96,6 +96,20 @@ def test_every_mention_lies_in_exactly_one_bounded_passage(tiny_model, seed, mar
             assert tokens._tokenizer.decode(ids).split() == letters[slice(*words[number])][:24]
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_mentions_far_apart_get_the_context_that_the_whole_text_gives(fast, seed):
+    rng = random.Random(seed)
+    text = " ".join(rng.choices(["river", "Варшава", "the", "北京", "mountains", "of"], k=3000))
+    ids = fast.tokens.of_texts([text], 10_000)[0].ids
+    spans = [(start, start + 5) for start in rng.sample(range(500, len(text) - 500), 8)]
+    passages = fast.tokens.around([text], [spans], window=80, margin=16, markers=False)
+    whole = fast.tokens._token_spans(text, spans, 48)[1]
+    for passage in passages:
+        for number, (start, _) in passage.spans.items():
+            first = whole[number][0] - start
+            assert passage.ids == ids[first : first + len(passage.ids)] and start >= 16
+
+
 def test_quantising_keeps_directions_and_zeros():
     vectors = np.random.default_rng(0).normal(size=(50, 64)).astype(np.float32)
     vectors[0] = 0

@@ -74,9 +74,11 @@ class Tokens:
         passages: list[Passage] = []
         first = 0
         for text, mentions in zip(texts, spans, strict=True):
-            if mentions:
-                ids, token_spans = self._token_spans(text, mentions, longest=window - 2 * margin)
-                numbered = sorted((span, first + n) for n, span in enumerate(token_spans) if span[0] < span[1])
+            for start, end, numbers in _stretches(mentions, margin * _CHARACTERS_A_TOKEN):
+                moved = [(mentions[n][0] - start, mentions[n][1] - start) for n in numbers]
+                ids, token_spans = self._token_spans(text[start:end], moved, longest=window - 2 * margin)
+                located = zip(token_spans, numbers, strict=True)
+                numbered = sorted((span, first + n) for span, n in located if span[0] < span[1])
                 groups = ([one] for one in numbered) if markers else _neighbours(numbered, window - 2 * margin)
                 passages += (_cut(ids, group, margin, markers) for group in groups)
             first += len(mentions)
@@ -93,6 +95,20 @@ class Tokens:
         ends = np.minimum(np.searchsorted(offsets[:, 0], bounds[:, 1], side="left"), starts + longest)
         ends = np.where(bounds[:, 0] < bounds[:, 1], ends, starts)
         return self._ordinary(encoding.ids), list(zip(starts.tolist(), ends.tolist(), strict=True))
+
+
+def _stretches(spans: Sequence[Span], reach: int) -> list[tuple[int, int, list[int]]]:
+    """The parts of a text within `reach` of a span, with their spans' numbers. The rest need not be tokenised."""
+    stretches: list[tuple[int, int, list[int]]] = []
+    for number in sorted(range(len(spans)), key=spans.__getitem__):
+        start, end = max(0, spans[number][0] - reach), spans[number][1] + reach
+        numbers: list[int] = []
+        if stretches and start <= stretches[-1][1]:
+            start, last, numbers = stretches.pop()
+            end = max(end, last)
+        numbers.append(number)
+        stretches.append((start, end, numbers))
+    return stretches
 
 
 def _neighbours(numbered: list[tuple[Span, int]], reach: int) -> Iterator[list[tuple[Span, int]]]:
