@@ -162,3 +162,9 @@ def test_an_item_that_kills_its_worker_ends_the_job(monkeypatch):
     plan = Plan(workers=1, cpus=1, gpus=0, node_memory=GIB)
     with pytest.raises(MelRayError, match="gave up after retrying"), ray_session():
         list(Stream.of([1], plan).in_actors(lambda: os._exit))
+
+
+@pytest.mark.parametrize(("memory", "nodes", "expected"), [(32, 1, 5), (32, 2, 10), (4, 2, 2), (float("inf"), 1, 16)])
+def test_no_more_shards_are_built_at_once_than_fit_in_memory(memory, nodes, expected):
+    plan = Plan(workers=16, cpus=1, gpus=0, node_memory=memory * GIB, nodes=nodes)
+    assert (plan.tasks(5 * GIB), plan.tasks()) == (expected, 16)

@@ -45,7 +45,8 @@ class RayEngine:
             use_threads(threads)
             return write_shard(plan)
 
-        return iter(Stream.of(plans, replace(self._plan, cpus=min(self._plan.cpus, 1))).in_tasks(write))
+        shards = Stream.of(plans, replace(self._plan, cpus=min(self._plan.cpus, 1)))
+        return iter(shards.in_tasks(write, max(plan.memory for plan in plans)))
 
 
 def run_index(settings: IndexSettings) -> IndexVersion:

@@ -10,6 +10,7 @@ from mel_ray.settings import JobSettings
 GIB = 1 << 30
 _MEMORY_A_WORKER = {"index": 2 * GIB, "link": 2 * GIB, "train": 5 * GIB}
 _CPUS_A_GPU_WORKER = 4
+_MEMORY_FOR_TASKS = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,10 +33,16 @@ class Plan:
     """Of each worker. Readers and shard actors reserve none, so a full cluster cannot starve them."""
     node_memory: float
     """Of the smallest node that can hold a worker."""
+    nodes: int = 1
 
     @property
     def threads(self) -> int:
         return max(1, math.floor(self.cpus))
+
+    def tasks(self, memory: float = 1) -> int:
+        """How many tasks of one thread, and of this much memory, can run at once."""
+        cores = self.workers * self.threads
+        return min(cores, self.nodes * max(1, int(min(cores, _MEMORY_FOR_TASKS * self.node_memory / memory))))
 
     def __str__(self) -> str:
         return f"{self.workers} worker(s), each with {self.cpus:g} CPU(s) and {self.gpus:g} GPU(s)"
@@ -64,7 +71,9 @@ def plan_resources(settings: JobSettings, nodes: Sequence[Node]) -> Plan:
         # Fewer workers than cores share the spare ones as threads.
         while sum(node.fits(cpus + 1, 0) * node.count for node in usable) >= workers:
             cpus += 1
-    return Plan(workers=workers, cpus=cpus, gpus=gpus, node_memory=min(n.memory for n in usable if n.fits(cpus, gpus)))
+    hosts = [node for node in usable if node.fits(cpus, gpus)]
+    smallest, count = min(node.memory for node in hosts), sum(node.count for node in hosts)
+    return Plan(workers=workers, cpus=cpus, gpus=gpus, node_memory=smallest, nodes=count)
 
 
 def hidden_gpus(settings: JobSettings) -> dict[str, str]:

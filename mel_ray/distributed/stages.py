@@ -91,10 +91,8 @@ class Stream:
         """From each item to many. Readers mostly wait for the workers, so they reserve no CPU."""
         return self._in_tasks(expand, 1 + self._plan.workers // _WORKERS_A_READER, cpus=0)
 
-    def in_tasks(self, work: Callable[[Any], Any]) -> "Stream":
-        return self._in_tasks(
-            lambda item: [work(item)], self._plan.workers * self._plan.threads, min(self._plan.cpus, 1)
-        )
+    def in_tasks(self, work: Callable[[Any], Any], memory: float = 1) -> "Stream":
+        return self._in_tasks(lambda item: [work(item)], self._plan.tasks(memory), min(self._plan.cpus, 1))
 
     def in_actors(self, start: Callable[[], Callable[[Any], Any]]) -> "Stream":
         """Each actor calls `start` once, and gives every item to what it returns."""

@@ -22,6 +22,7 @@ from mel_ray.names.postings import Postings
 
 ENTITIES = "entities.arrow"
 _NAMES_AT_ONCE = 200_000
+_BYTES_A_PROCESS, _BYTES_AN_ENTITY = 1 << 29, 7 << 10
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,11 @@ class ShardPlan:
     compressed: bool
     searched: Sequence[str]
     """The kinds of vector that get a FAISS index."""
+
+    @property
+    def memory(self) -> int:
+        """About the most that building it takes, for entities with a few names each."""
+        return _BYTES_A_PROCESS + _BYTES_AN_ENTITY * sum(one.end - one.start for one in self.slices)
 
 
 def _name_arrays(table: pa.Table) -> dict[str, NDArray[Any]]:
