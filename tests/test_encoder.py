@@ -7,7 +7,7 @@ import torch
 from mel_ray.dense.attention import attend
 from mel_ray.dense.folders import load_encoder, load_for_inference
 from mel_ray.dense.hardware import has_int8
-from mel_ray.dense.hub import model_files
+from mel_ray.dense.hub import _cached, model_files
 from mel_ray.dense.quantised import dequantise, quantise
 from mel_ray.dense.tokens import CLOSE_MARKER, OPEN_MARKER
 from mel_ray.errors import MelRayError
@@ -123,3 +123,14 @@ def test_quantising_keeps_directions_and_zeros():
 def test_a_folder_that_is_no_model(tmp_path):
     with pytest.raises(MelRayError, match="is not a model"):
         model_files(str(tmp_path))
+
+
+def test_a_cached_sentence_encoder_is_not_whole_without_its_modules(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    snapshot = tmp_path / "models--sentence-transformers--some" / "snapshots" / ("a" * 40)
+    snapshot.mkdir(parents=True)
+    for name in ("config.json", "model.safetensors"):
+        (snapshot / name).write_text("{}")
+    assert _cached("sentence-transformers/some", snapshot.name) is None
+    (snapshot / "modules.json").write_text("[]")
+    assert _cached("sentence-transformers/some", snapshot.name) == snapshot

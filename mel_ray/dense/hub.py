@@ -19,8 +19,10 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _cached(name: str, revision: str | None) -> Path | None:
-    config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
-    return Path(config).parent if isinstance(config, str) and _has_weights(Path(config).parent) else None
+    # `AutoModel` caches a sentence encoder without the files that say how it pools.
+    needed = "modules.json" if name.startswith("sentence-transformers/") else "config.json"
+    file = huggingface_hub.try_to_load_from_cache(name, needed, revision=revision)
+    return Path(file).parent if isinstance(file, str) and _has_weights(Path(file).parent) else None
 
 
 def model_files(name: str, revision: str | None = None) -> Path:
