@@ -1,6 +1,5 @@
 """The default settings against the slow, exact ones, with the fast model: python -m benchmarks.exact DATA"""
 
-from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
@@ -8,17 +7,13 @@ import typer
 
 from benchmarks.workspace import BENCHMARKS, DEFAULT_WORK, Workspace, markdown
 from mel_ray import Linker
+from mel_ray.refit.dev import accuracy_by_language
 
 
 def _accuracy(space: Workspace, benchmark: str, indexing: dict, linking: dict) -> float:
     name, kb = BENCHMARKS[benchmark]
-    documents, right = space.documents(name, "test"), defaultdict(list)
-    links = Linker.load(str(space.index(kb, "minilm", **indexing).place), **linking).link_documents(documents)
-    located = [(document.lang, one.entity) for document in documents for one in document.mentions]
-    for (lang, gold), answer in zip(located, links["entity_id"].to_pylist(), strict=True):
-        if gold:
-            right[lang].append(gold == answer)
-    return fmean(map(fmean, right.values()))
+    linker = Linker.load(str(space.index(kb, "minilm", **indexing).place), **linking)
+    return fmean(accuracy_by_language(linker, space.documents(name, "test")).values())
 
 
 def _compare(space: Workspace, benchmark: str) -> dict:

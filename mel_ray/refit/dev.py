@@ -11,7 +11,7 @@ from mel_ray.model import Model
 from mel_ray.training.curves import by_language
 
 
-def _accuracy_by_language(linker: Linker, documents: Sequence[Document]) -> dict[str, float]:
+def accuracy_by_language(linker: Linker, documents: Sequence[Document]) -> dict[str, float]:
     located = [(one.language, mention.entity) for one in documents for mention in one.mentions or ()]
     answers = linker.link_documents(documents)["entity_id"].to_pylist()
     right = [answer == gold for answer, (_, gold) in zip(answers, located, strict=True)]
@@ -28,7 +28,7 @@ class DevCheck:
 
     def _score(self, model: Model) -> dict[str, float]:
         if (key := model.fingerprint()) not in self._scores:
-            self._scores[key] = _accuracy_by_language(self._linker_of(model), self._documents)
+            self._scores[key] = accuracy_by_language(self._linker_of(model), self._documents)
         return self._scores[key]
 
     def _gain(self, part: str, start: Model, refitted: Model) -> float:
