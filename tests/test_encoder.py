@@ -1,4 +1,7 @@
+import os
 import random
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +10,7 @@ import torch
 from mel_ray.dense.attention import attend
 from mel_ray.dense.folders import load_encoder, load_for_inference
 from mel_ray.dense.hardware import has_int8
-from mel_ray.dense.hub import _cached, model_files
+from mel_ray.dense.hub import model_files
 from mel_ray.dense.quantised import dequantise, quantise
 from mel_ray.dense.tokens import CLOSE_MARKER, OPEN_MARKER
 from mel_ray.errors import MelRayError
@@ -125,12 +128,23 @@ def test_a_folder_that_is_no_model(tmp_path):
         model_files(str(tmp_path))
 
 
-def test_a_cached_sentence_encoder_is_not_whole_without_its_modules(tmp_path, monkeypatch):
+@pytest.fixture
+def offline_cache(tmp_path, monkeypatch):
+    """A cache with links to the fast model's files, and no hub."""
+    repo = model_files(FAST_MODEL).parents[1]
+    copy = Path(shutil.copytree(repo, tmp_path / repo.name, copy_function=os.symlink))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    snapshot = tmp_path / "models--sentence-transformers--some" / "snapshots" / ("a" * 40)
-    snapshot.mkdir(parents=True)
-    for name in ("config.json", "model.safetensors"):
-        (snapshot / name).write_text("{}")
-    assert _cached("sentence-transformers/some", snapshot.name) is None
-    (snapshot / "modules.json").write_text("[]")
-    assert _cached("sentence-transformers/some", snapshot.name) == snapshot
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    return copy
+
+
+def test_a_whole_cached_model_needs_no_hub(offline_cache):
+    assert model_files(FAST_MODEL).parents[1] == offline_cache.resolve()
+
+
+@pytest.mark.parametrize("missing", ["snapshots/*/modules.json", "snapshots/*/1_Pooling/config.json", "trees/*"])
+def test_a_model_that_may_lack_its_pooling_is_not_used(offline_cache, missing):
+    for file in offline_cache.glob(missing):
+        file.unlink()
+    with pytest.raises(MelRayError, match="whole in the cache"):
+        model_files(FAST_MODEL)
