@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
 
 from mel_ray.compiled import compiled
 from mel_ray.data.ragged import Floats, Ints
@@ -170,9 +169,9 @@ class Int8Transformer(nn.Module):
 
     def forward(self, attention_mask: Tensor, **inputs: Tensor) -> SimpleNamespace:
         embedded_BLD = self.embeddings(**inputs)
-        lengths = attention_mask.sum(1).numpy()
-        tokens = lengths.sum()
-        states = functional.pad(embedded_BLD[attention_mask], (0, 0, 0, -tokens % _ROW_STEP)).numpy()
+        lengths, places = attention_mask.sum(1).numpy(), np.flatnonzero(attention_mask.numpy())
+        padded = embedded_BLD.view(-1, self.config.hidden_size).numpy()
+        states = padded[np.resize(places, len(places) + -len(places) % _ROW_STEP)]
         head_size = self.config.hidden_size // self.config.num_attention_heads
         scales = np.empty(len(states), np.float32)
         narrow = np.empty(states.shape, np.uint8)
@@ -183,5 +182,5 @@ class Int8Transformer(nn.Module):
             _add_and_normalise(layer.mix(narrow), scales, layer.mix.bias, states, *layer.norms[0], narrow)
             _gelu(layer.widen(narrow), scales, layer.widen.bias, wide)
             _add_and_normalise(layer.narrow(wide), scales, layer.narrow.bias, states, *layer.norms[1], narrow)
-        embedded_BLD[attention_mask] = torch.from_numpy(states[:tokens])
+        padded[places] = states[: len(places)]
         return SimpleNamespace(last_hidden_state=embedded_BLD)
