@@ -23,10 +23,12 @@ ENCODER_SCALE = ("cosine", "context_cosine")
 ENCODER_AT_ALL = (*ENCODER_SCALE, "dense", "context_dense")
 
 
-def fit(rooms: Sequence[Classroom], without: Collection[str] = (), leave_out: str | None = None) -> Ranker:
+def fit(
+    rooms: Sequence[Classroom], without: Collection[str] = (), seed: int = 0, leave_out: str | None = None
+) -> Ranker:
     sets = [one for one in training_sets(rooms[0].space) if one.benchmark != leave_out]
     lessons = [lesson for room in rooms for one in sets for lesson in room.lessons(one)]
-    ranker = fit_ranker(lessons, SCHEDULE, without=without)
+    ranker = fit_ranker(lessons, SCHEDULE, without=without, seed=seed)
     for room in rooms:
         room.save()
     return ranker
@@ -58,15 +60,16 @@ def accuracy(lessons: Sequence[Lesson], ranker: Ranker) -> float:
 
 def main(data: Path, work: Path = DEFAULT_WORK, only: list[str] | None = None) -> None:
     rooms = {name: Classroom(Workspace(data, work), name) for name in ("labse", "minilm", "names")}
+    # LaBSE's seed is the better of two on dev.
     recipes = {
-        "labse": (["labse"], ()),
-        "minilm": (["minilm"], ()),
-        "any": (["labse", "minilm"], ENCODER_SCALE),
-        "names": (["names"], ENCODER_AT_ALL),
+        "labse": (["labse"], (), 1),
+        "minilm": (["minilm"], (), 0),
+        "any": (["labse", "minilm"], ENCODER_SCALE, 0),
+        "names": (["names"], ENCODER_AT_ALL, 0),
     }
     for name in only or recipes:
-        encoders, without = recipes[name]
-        fit([rooms[encoder] for encoder in encoders], without).save(SHIPPED / f"ranker-{name}.safetensors")
+        encoders, without, seed = recipes[name]
+        fit([rooms[encoder] for encoder in encoders], without, seed).save(SHIPPED / f"ranker-{name}.safetensors")
         print(f"Wrote ranker-{name}.safetensors")
 
 

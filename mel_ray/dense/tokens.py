@@ -17,6 +17,8 @@ OPEN_MARKER, CLOSE_MARKER = -1, -2
 _UNREAD = re.compile(
     "[\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670\u00ad\u200b]"
 )
+# Vowelled Arabic writes the article with a letter of its own, which they hardly saw either.
+_ALEF_WASLA, _ALEF = "\u0671", "\u0627"
 _LONGEST_ACRONYM = 4
 _CHARACTERS_A_TOKEN = 12
 
@@ -31,7 +33,7 @@ class Passage:
 
 def readable_name(name: str) -> str:
     """A name in the case that encoders know best, whether or not it stood in a headline."""
-    name = " ".join(_UNREAD.sub("", unicodedata.normalize("NFC", name)).split())
+    name = " ".join(_UNREAD.sub("", unicodedata.normalize("NFC", name)).replace(_ALEF_WASLA, _ALEF).split())
     shouted = name.isupper() and len(name) > _LONGEST_ACRONYM
     return " ".join(word.capitalize() for word in name.split()) if shouted or name.islower() else name
 
