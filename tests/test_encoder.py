@@ -58,6 +58,10 @@ def test_int8_is_close_to_float32_and_ignores_its_batch(fast):
     assert (together * torch.cat([quick.names([name]) for name in NAMES])).sum(1).min() > 0.998
 
 
+def test_a_vowelled_arabic_name_is_read_as_the_plain_one(fast):
+    torch.testing.assert_close(*fast.names(["ٱلْقَاهِرَةُ", "القاهرة"]))
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_attention_equals_torchs_and_stays_within_its_rows(seed):
     rng = np.random.default_rng(seed)
