@@ -17,6 +17,7 @@ SHIPPED = Path(__file__).parent / "weights"
 RUNS = "_runs"
 _ENCODER, _SPELLING, _RANKER, _PRIORS = "encoder", "spelling.safetensors", "ranker.safetensors", "priors.safetensors"
 _SHIPPED_RANKERS = {DEFAULT_MODEL: "labse", FAST_MODEL: "minilm", NO_ENCODER: "names"}
+_RANKERS_BY_WEIGHTS = {"c97906a6dd8ce24b": "labse", "312b19a4fece4e4a": "minilm"}
 
 
 def _file_hash(file: Path | None) -> str | None:
@@ -26,6 +27,13 @@ def _file_hash(file: Path | None) -> str | None:
 def folder_hash(folder: Path) -> str:
     files = (file for file in sorted(folder.rglob("*")) if file.suffix in (".json", ".safetensors", ".bin"))
     return fingerprint([(str(file.relative_to(folder)), _file_hash(file)) for file in files])
+
+
+def _ranker_for(folder: Path) -> str:
+    """A whole copy of a documented encoder links as the one from the hub does."""
+    weights = folder / "model.safetensors"
+    whole = weights.exists() and (folder / "modules.json").exists()
+    return _RANKERS_BY_WEIGHTS.get(Location.of(weights).content_hash(), "any") if whole else "any"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +55,7 @@ class Model:
             if is_finished(place) or (place / RUNS).exists():
                 return cls.load(place)
             folder = model_files(str(place.on_this_node(fingerprint(place.file_sizes()))))
-            return cls._untrained({"hash": folder_hash(folder)}, folder, "any")
+            return cls._untrained({"hash": folder_hash(folder)}, folder, _ranker_for(folder))
         if not place.is_local or name.startswith(("/", ".", "~")):
             raise MelRayError(f"The model folder {place} does not exist. Check the path.")
         name = next((known for known in _SHIPPED_RANKERS if known == f"sentence-transformers/{name}"), name)

@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import shutil
@@ -8,12 +9,13 @@ import pytest
 import torch
 
 from mel_ray.dense.attention import attend
-from mel_ray.dense.folders import load_encoder, load_for_inference
+from mel_ray.dense.folders import copy_encoder_files, load_encoder, load_for_inference
 from mel_ray.dense.hardware import has_int8
 from mel_ray.dense.hub import model_files
 from mel_ray.dense.quantised import dequantise, quantise
 from mel_ray.dense.tokens import CLOSE_MARKER, OPEN_MARKER
 from mel_ray.errors import MelRayError
+from mel_ray.model import Model
 from mel_ray.settings import FAST_MODEL
 
 NAMES = ["Warsaw", "Ο Αϊνστάιν", "北京大学", "The Treaty On European Union Of 1992"]
@@ -152,3 +154,23 @@ def test_a_model_that_may_lack_its_pooling_is_not_used(offline_cache, missing):
         file.unlink()
     with pytest.raises(MelRayError, match="whole in the cache"):
         model_files(FAST_MODEL)
+
+
+def test_a_whole_copy_of_the_fast_model_gets_its_ranker(tmp_path):
+    copy = shutil.copytree(model_files(FAST_MODEL), tmp_path / "copy", copy_function=os.symlink)
+    assert Model.named(str(copy)).ranker == Model.named(FAST_MODEL).ranker
+    (copy / "modules.json").unlink()
+    assert Model.named(str(copy)).ranker.name == "ranker-any.safetensors"
+
+
+def test_a_dense_layer_in_a_pickle_is_stored_too(tmp_path, tiny_model):
+    source = shutil.copytree(tiny_model, tmp_path / "source")
+    (dense := source / "2_Dense").mkdir()
+    (source / "modules.json").write_text(json.dumps([{"path": dense.name, "type": "models.Dense"}]))
+    config = {"in_features": 32, "out_features": 8, "bias": False, "activation_function": "torch.nn.Tanh"}
+    (dense / "config.json").write_text(json.dumps(config))
+    torch.save({"linear.weight": torch.randn(8, 32)}, dense / "pytorch_model.bin")
+    copy_encoder_files(source, tmp_path / "stored", weights=True)
+    torch.testing.assert_close(
+        *(load_for_inference(one, "float32").names(NAMES) for one in (source, tmp_path / "stored"))
+    )

@@ -123,7 +123,7 @@ def copy_encoder_files(source: Path, target: Path, weights: bool) -> None:
         for file in folder.iterdir():
             if file.suffix in suffixes and (weights or not file.name.endswith(".index.json")):
                 shutil.copyfile(file, copy / file.name)
-    if weights and not next(source.glob("*.safetensors"), None):
+    if weights and not all(next(one.glob("*.safetensors"), None) for one in (source, *_modules(source, ".Dense"))):
         # Nothing that mel-ray stores is a pickle.
         save_encoder(load_encoder(source, torch.device("cpu"), torch.float32), source, target)
 
