@@ -2,10 +2,10 @@
 
 import codecs
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from mel_ray.errors import MelRayError
 
@@ -15,6 +15,20 @@ NO_ENCODER = "none"
 DOCUMENT_FIELDS = ("id", "text", "lang", "mentions", "mention", "start", "end", "type", "entity")
 ENTITY_FIELDS = ("id", "name", "aliases", "names", "description", "types", "related", "popularity", "sitelinks")
 
+
+def _known_encoding(encoding: str) -> str:
+    try:
+        return codecs.lookup(encoding).name
+    except LookupError:
+        raise ValueError("it is no known encoding; try utf-8, utf-16 or cp1252") from None
+
+
+def check_fields(columns: Mapping[str, str], fields: Sequence[str]) -> None:
+    if unknown := set(columns) - set(fields):
+        raise MelRayError(f"{min(unknown)!r} is not a field to give a column for; use {', '.join(fields)}.")
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Precision = Literal["auto", "int8", "float32", "bfloat16", "float16"]
 Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Count = Annotated[int, Field(ge=1)]
@@ -26,15 +40,10 @@ class Settings(BaseModel):
 
 
 class Text(Settings):
-    encoding: str = "utf-8"
+    """How a command reads its main input."""
 
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, encoding: str) -> str:
-        try:
-            return codecs.lookup(encoding).name
-        except LookupError:
-            raise ValueError("it is no known encoding; try utf-8, utf-16 or cp1252") from None
+    encoding: Encoding = "utf-8"
+    columns: dict[str, str] = {}
 
 
 class JobSettings(Text):
@@ -48,7 +57,7 @@ class JobSettings(Text):
     cpus_per_worker: float | None = Field(None, gt=0)
     gpus_per_worker: float | None = Field(None, ge=0)
     precision: Precision = "auto"
-    columns: dict[str, str] = {}
+    kb_encoding: Encoding = "utf-8"
     kb_columns: dict[str, str] = {}
     max_rejected: Share = 0.05
     shards: int | None = Field(None, ge=1, le=4096)
@@ -58,16 +67,15 @@ class JobSettings(Text):
 
     @model_validator(mode="after")
     def _known_fields(self) -> Self:
-        own = ENTITY_FIELDS if self.job == "index" else DOCUMENT_FIELDS
-        for mapping, fields in ((self.columns, own), (self.kb_columns, ENTITY_FIELDS)):
-            if unknown := set(mapping) - set(fields):
-                raise ValueError(f"{min(unknown)!r} is not a field to give a column for; use {', '.join(fields)}")
+        check_fields(self.columns, ENTITY_FIELDS if self.job == "index" else DOCUMENT_FIELDS)
+        check_fields(self.kb_columns, ENTITY_FIELDS)
         return self
 
     def for_index(self, entities: list[str], out: str, **changes: Any) -> "IndexSettings":
         """The index that this job builds on its way."""
-        shared = self.model_dump(include=set(JobSettings.model_fields) - {"kb_columns"})
-        return IndexSettings(**shared | {"entities": entities, "out": out, "columns": self.kb_columns} | changes)
+        shared = self.model_dump(include=set(JobSettings.model_fields) - {"kb_encoding", "kb_columns"})
+        own = {"entities": entities, "out": out, "encoding": self.kb_encoding, "columns": self.kb_columns}
+        return IndexSettings(**shared | own | changes)
 
 
 class IndexSettings(JobSettings):

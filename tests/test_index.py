@@ -114,6 +114,8 @@ def test_update_adds_changes_and_removes_while_a_reader_keeps_its_version(cli, t
     manifest = (index / "_manifest.json").read_text()
     more = write_lines(tmp_path / "more.jsonl", [{"id": "x", "name": "Oslo"}])
     assert "such as 'P299'" in cli("update", index, "--add", more, "--remove", tmp_path / "gone.txt", code=1).err
+    assert "no such column" in cli("update", index, "--add", more, "--column", "description=about", code=1).err
+    assert "not a field" in cli("update", index, "--add", more, "--column", "about=name", code=1).err
     assert "--overwrite" in cli("index", more, "--out", index, "--model", "none", code=1).err
     assert (index / "_manifest.json").read_text() == manifest
 

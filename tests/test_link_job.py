@@ -132,6 +132,18 @@ def test_bad_and_empty_records_are_counted_and_set_aside(cli, tmp_path, places):
     assert "over the budget of 1%" in cli(*command, "--max-rejected", 0.01, code=1).err
 
 
+def test_a_spreadsheets_encoding_is_not_forced_on_the_documents(cli, tmp_path):
+    (kb := tmp_path / "kb.csv").write_bytes("id,name\nZ,Zürich\nK,Köln\n".encode("cp1252"))
+    (trips := tmp_path / "trips.csv").write_bytes(
+        "id,text,mention,row\nd,Köln Zürich,Köln,1\nd,Köln Zürich,Zürich,2\n".encode()
+    )
+    command = ["link", trips, "--kb", kb, "--model", "none", "--keep", "row", "--out", tmp_path / "links"]
+    assert "--kb-encoding" in cli(*command, code=1).err
+    cli(*command, "--kb-encoding", "cp1252")
+    links = pq.read_table(tmp_path / "links", columns=["mention", "entity_id", "row"]).to_pydict()
+    assert links == {"mention": ["Köln", "Zürich"], "entity_id": ["K", "Z"], "row": ["1", "2"]}
+
+
 def test_what_cannot_work_is_refused_before_any_work(cli, tmp_path, places, places_index):
     file, out = write_lines(tmp_path / "a.jsonl", made_up_documents(places, 2)), tmp_path / "links"
     command = ["link", file, "--index", places_index, "--out", out]

@@ -6,11 +6,13 @@ import json
 import lzma
 import random
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from mel_ray.data import readers
+from mel_ray.data.batches import mention_batches
 from mel_ray.data.documents import MAX_DOCUMENT_CHARACTERS, parse_document
 from mel_ray.data.entities import Entity
 from mel_ray.data.readers import find_files, read_documents, read_entities, read_records
@@ -115,6 +117,58 @@ def test_a_mistyped_column_is_refused_and_a_rare_one_is_not(tmp_path):
 def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, table, cause):
     with pytest.raises(MelRayError, match=cause):
         entities_of(tmp_path, "kb.csv", table)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        str(np.array(["NYC", "New York, N.Y.", "O'Hare"])),
+        "['NYC'\n 'New York, N.Y.' \"O'Hare\"]",
+        str(["NYC", "New York, N.Y.", "O'Hare"]),
+        """{"NYC","New York, N.Y.","O'Hare"}""",
+        """{NYC,"New York, N.Y.",O'Hare}""",
+        """[NYC, "New York, N.Y.", O'Hare]""",
+    ],
+)
+def test_a_list_cell_as_pandas_and_postgres_write_it(tmp_path, cell):
+    csv.writer(table := io.StringIO()).writerows([["id", "name", "aliases", "types"], [1, "a", cell, "{}"]])
+    assert entities_of(tmp_path, "kb.csv", table.getvalue()) == [
+        Entity(id="1", name="a", aliases=["NYC", "New York, N.Y.", "O'Hare"])
+    ]
+
+
+def test_a_cell_that_says_text_is_no_header(tmp_path):
+    with pytest.raises(MelRayError, match="no header with 'text'"):
+        documents_of(tmp_path, "posts.csv", "id,kind,body\n1,photo,Rome\n2,text,Oslo\n3,text,Bern\n")
+    for table in ("Posts, March\nid,text\n1,Oslo\n", "Posts,\ntext,source\nOslo,web\n"):
+        assert [one.text for one in documents_of(tmp_path, "posts.csv", table)] == ["Oslo"]
+
+
+def test_stray_quotes_in_a_tab_file_do_not_swallow_rows(tmp_path):
+    with pytest.raises(MelRayError, match=r"record 2: .*closes in a later row"):
+        documents_of(tmp_path, "d.tsv", 'id\ttext\n1\t"Rome is big\n2\tOslo\n3\tsaid in Bern"\n')
+    assert documents_of(tmp_path, "d.tsv", 'id\ttext\n1\t"Rome\nOslo"\n')[0].text == "Rome\nOslo"
+
+
+def test_each_row_of_a_document_keeps_its_own_cells(tmp_path):
+    text = "Rome" + " " * 300_000 + "Oslo"
+    (tmp_path / "d.csv").write_text(f"id,text,mention,Row,day\nd,{text},Oslo,r1,Mon\nd,{text},Rome,r2,Mon\n")
+    records = read_records(Location.of(tmp_path / "d.csv"), "documents", ReadOptions())
+    ((_, document),), _ = parse_records(records, lambda fields: parse_document(fields, ["Row", "day"]), ReadOptions())
+    pieces = [piece for batch in mention_batches([document]) for piece in batch]
+    assert {piece.surface(one): piece.kept_for(one) for piece in pieces for one in piece.mentions} == {
+        "Oslo": {"Row": "r1", "day": "Mon"},
+        "Rome": {"Row": "r2", "day": "Mon"},
+    }
+
+
+def test_files_of_one_name_give_distinct_ids_and_unread_files_are_named(tmp_path, caplog):
+    for name in ("en/1.txt", "el/1.txt", "el/2.xlsx"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("Oslo")
+    for inputs in (["en/1.txt", "el/1.txt"], ["en", "el"]):
+        assert [one.id for one in read_documents([str(tmp_path / one) for one in inputs])] == ["en/1.txt", "el/1.txt"]
+    assert "2.xlsx" in caplog.text
 
 
 def test_one_mention_a_row(tmp_path):

@@ -223,6 +223,14 @@ def test_the_ranker_alone_learns_what_only_labels_can_tell(cli, tmp_path, places
     assert "no usable label" in cli(*command, "--out", tmp_path / "other", code=1).err
 
 
+@pytest.mark.usefixtures("shared_ray")
+def test_a_bad_knowledge_base_stops_training_before_its_first_step(cli, tmp_path, places, tiny_model):
+    documents = write_lines(tmp_path / "train.jsonl", made_up_documents(places, 20))
+    kb = write_lines(tmp_path / "kb.jsonl", places + [{"id": f"nameless{n}"} for n in range(50)])
+    ran = cli("train", documents, "--kb", kb, "--model", tiny_model, "--out", tmp_path / "model", code=1)
+    assert "over the budget" in ran.err and not (tmp_path / "model" / "tensorboard").exists()
+
+
 def test_the_plan_for_eight_gpus_on_two_nodes():
     def plan(**settings):
         nodes = [Node(cpus=0, memory=32 * GIB), Node(cpus=48, gpus=4, memory=192 * GIB, count=2)]

@@ -1,13 +1,13 @@
 """Flags that several commands share, and how flags and a job file become settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import yaml
 from typer import Option
 
 from mel_ray.errors import MelRayError
-from mel_ray.settings import JOBS, NO_ENCODER, JobSettings, Text, checked
+from mel_ray.settings import JOBS, NO_ENCODER, JobSettings, Text, check_fields, checked
 
 if TYPE_CHECKING:
     from mel_ray.data.records import ReadOptions
@@ -22,7 +22,10 @@ ModelName = Annotated[
 ]
 Shards = Annotated[int | None, Option(help="How many shards to build.", show_default="by size")]
 VectorCache = Annotated[str | None, Option(help="A folder that keeps entities' vectors for later builds.")]
-Encoding = Annotated[str | None, Option(help="Of text inputs.", show_default="utf-8", rich_help_panel=_READING)]
+Encoding = Annotated[
+    str | None, Option(help="Of text inputs, except --kb.", show_default="utf-8", rich_help_panel=_READING)
+]
+KbEncoding = Annotated[str | None, Option(help="Of --kb.", show_default="utf-8", rich_help_panel=_READING)]
 Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="FIELD=YOURS", help="Your column for one of our fields.", rich_help_panel=_READING),
@@ -53,12 +56,12 @@ def pairs(texts: list[str] | None, flag: str) -> dict[str, str]:
     return {key.strip(): value for key, _, value in (text.partition("=") for text in texts or ())}
 
 
-def read_options(encoding: str | None, columns: list[str] | None) -> "ReadOptions":
+def read_options(encoding: str | None, columns: list[str] | None, fields: Sequence[str]) -> "ReadOptions":
     from mel_ray.data.records import ReadOptions
 
-    return ReadOptions(
-        encoding=checked(Text, {"encoding": encoding or "utf-8"}).encoding, columns=pairs(columns, "--column")
-    )
+    given = checked(Text, {"encoding": encoding or "utf-8", "columns": pairs(columns, "--column")})
+    check_fields(given.columns, fields)
+    return ReadOptions(encoding=given.encoding, columns=given.columns)
 
 
 def _parse_yaml(text: str | bytes, where: str) -> Any:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from mel_ray.cli import options as flag
 from mel_ray.errors import MelRayError
+from mel_ray.settings import DOCUMENT_FIELDS, ENTITY_FIELDS
 
 app = typer.Typer()
 
@@ -26,14 +27,16 @@ def evaluate(
     columns: flag.Columns = None,
 ) -> None:
     """Score links against labelled documents."""
-    from mel_ray.data.readers import read_documents
+    from mel_ray.data.readers import find_files, read_documents
+    from mel_ray.data.scans import Source
     from mel_ray.data.storage import Location
     from mel_ray.evaluation.outcomes import join
     from mel_ray.evaluation.scores import score
     from mel_ray.evaluation.table import as_text
     from mel_ray.output.reading import read_links
 
-    options, place = flag.read_options(encoding, columns), Location.of(links)
+    options, place = flag.read_options(encoding, columns, DOCUMENT_FIELDS), Location.of(links)
+    Source(find_files(gold, "documents"), "documents", options).check_first()
     outcomes = join(read_documents(gold, options), read_links(place))
     labels = (mention.entity for one in read_documents(seen or (), options) for mention in one.mentions or ())
     scores = score(outcomes, precision, set(filter(None, labels)) if seen else None)
@@ -76,7 +79,7 @@ def update(
     from mel_ray.data.storage import Location
     from mel_ray.index.update import update_index
 
-    options = flag.read_options(encoding, columns)
+    options = flag.read_options(encoding, columns, ENTITY_FIELDS)
     ids = [line.strip() for line in read_lines(Location.of(remove), options) if line.strip()] if remove else []
     done = update_index(Location.of(index), add or [], ids, options)
     typer.echo(

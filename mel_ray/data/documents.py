@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ from mel_ray.data.records import as_text, header_key, is_missing
 from mel_ray.errors import BadRecordError
 
 MAX_DOCUMENT_CHARACTERS = 10_000_000
+OWN_CELLS = "\0cells"
+"""In a mention from a table: the cells of its row that differ from its document's first row."""
 _OTHER_UNITS = {"UTF-16 units": ("utf-16-le", 2), "UTF-8 bytes": ("utf-8", 1)}
 
 
@@ -29,6 +31,7 @@ class Document:
     mentions: list[Mention] | None = None
     """None means that they are still to be found."""
     kept: dict[str, str | None] = field(default_factory=dict)
+    kept_by_span: dict[tuple[int, int], dict[str, str | None]] = field(default_factory=dict)
     offset: int = 0
     """Where `text` starts, if this is a piece of a longer document."""
 
@@ -39,6 +42,9 @@ class Document:
 
     def surface(self, mention: Mention) -> str:
         return self.text[mention.start : mention.end]
+
+    def kept_for(self, mention: Mention) -> dict[str, str | None]:
+        return self.kept_by_span.get((self.offset + mention.start, self.offset + mention.end), self.kept)
 
 
 def with_mentions(
@@ -122,10 +128,14 @@ def _listed_mentions(fields: dict[str, Any]) -> list[Any] | None:
     return listed
 
 
-def _kept(value: Any, column: str) -> str | None:
+def _kept_value(value: Any, column: str) -> str | None:
     if is_missing(value):
         return None
     return as_text(json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict | bool) else value, column)
+
+
+def _kept(fields: Mapping[str, Any], keep: Sequence[str]) -> dict[str, str | None]:
+    return {column: _kept_value(fields.get(header_key(column)), column) for column in keep}
 
 
 def parse_document(fields: dict[str, Any], keep: Sequence[str] = (), labelled: bool = False) -> Document:
@@ -139,10 +149,13 @@ def parse_document(fields: dict[str, Any], keep: Sequence[str] = (), labelled: b
     if len(text) > MAX_DOCUMENT_CHARACTERS:
         raise BadRecordError(f"its text has {len(text):,} characters; the limit is {MAX_DOCUMENT_CHARACTERS:,}")
     listed = _listed_mentions(fields) if text.strip() else []
-    mentions = None
+    mentions, kept_by_span = None, {}
     if listed is not None:
         by_span: dict[tuple[int, int], Mention] = {}
-        for mention in (_parse_mention(one, text, labelled) for one in listed):
+        for one in listed:
+            mention = _parse_mention(one, text, labelled)
+            if keep and isinstance(cells := one.get(OWN_CELLS), dict) and mention[:2] not in by_span:
+                kept_by_span[mention[:2]] = _kept(fields | cells, keep)
             if (mention[:2]) not in by_span or by_span[mention[:2]].entity is None:
                 by_span[mention[:2]] = mention
         mentions = [by_span[span] for span in sorted(by_span)]
@@ -151,5 +164,6 @@ def parse_document(fields: dict[str, Any], keep: Sequence[str] = (), labelled: b
         text=text,
         lang=primary_language(as_text(fields.get("lang"), "`lang`")),
         mentions=mentions,
-        kept={column: _kept(fields.get(header_key(column)), column) for column in keep},
+        kept=_kept(fields, keep),
+        kept_by_span=kept_by_span,
     )

@@ -14,6 +14,9 @@ from mel_ray.errors import BadRecordError, MelRayError
 _NAMES_COLUMN = re.compile(r"names?[._:]([a-z]{2,3}(?:[-_][a-z]{2,4})?)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:([, '\xa0\u202f])\d{3})(?:\1\d{3})*(?:\.\d+)?")
 _QUALIFIER = re.compile(r"(?<=\S)(?: \([^()]*\)| ?（[^（）]*）)$")
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_QUOTED_ITEMS = re.compile(rf"[\[{{](?:[\s,]*+(?:{_QUOTED.pattern}))++\s*[\]}}]")
+_PLAIN_ITEMS = re.compile(r"\[[^][|;\n\r]*\]|\{[^{}|;\n\r]*\}")
 MAIN_NAMES = 4
 
 
@@ -62,11 +65,20 @@ def _literal(cell: str) -> Any:
     return cell
 
 
+def _items(cell: str) -> Any:
+    if _QUOTED_ITEMS.fullmatch(cell):
+        # NumPy writes no commas, and Python would join its strings into one. Postgres writes braces.
+        cell = f"[{','.join(_QUOTED.findall(cell))}]"
+    if isinstance(value := _literal(cell), list | dict):
+        return value or []
+    if _PLAIN_ITEMS.fullmatch(cell):
+        return [item.strip(' "') for item in re.findall(r' ?"[^"]*"|[^,]+', cell[1:-1])]
+    return re.split(r"\|" if "|" in cell else r"[;\n]", cell)
+
+
 def _texts(value: Any, what: str) -> list[str]:
     if isinstance(value, str):
-        value = _literal(value.strip())
-    if isinstance(value, str):
-        value = re.split(r"\|" if "|" in value else r"[;\n]", value)
+        value = _items(value.strip())
     items = value if isinstance(value, list) else [value]
     return [text for item in items if (text := as_text(item, f"each of `{what}`").strip())]
 

@@ -4,7 +4,9 @@ import bz2
 import codecs
 import gzip
 import io
+import logging
 import lzma
+import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,9 +20,11 @@ import pyarrow.parquet as pq
 from mel_ray.data import tables
 from mel_ray.data.documents import Document, parse_document
 from mel_ray.data.entities import Entity, parse_entity
-from mel_ray.data.records import MAX_RECORD_BYTES, Parsed, ReadOptions, Record, chunked, parse_records
+from mel_ray.data.records import ENCODING_ADVICE, MAX_RECORD_BYTES, Parsed, ReadOptions, Record, chunked, parse_records
 from mel_ray.data.storage import Location, fixed_folder, is_hidden, match_glob
 from mel_ray.errors import MelRayError
+
+log = logging.getLogger(__name__)
 
 Kind = Literal["documents", "entities"]
 
@@ -34,7 +38,6 @@ _FORMATS = {
     "txt": "text",
 }
 _COMPRESSIONS = ("gz", "bz2", "xz", "zst")
-_ENCODING_ADVICE = "Save it as UTF-8, or name its encoding, such as --encoding cp1252 or --encoding utf-16"
 DECOMPRESSION_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError)
 
 
@@ -53,32 +56,41 @@ def compression_of(file: Location) -> str:
 
 def find_files(inputs: Iterable[str], kind: Kind) -> list[Location]:
     """Expands files, folders and globs. A file that is named twice is read once."""
+    files = list(dict.fromkeys(file for place in map(Location.of, inputs) for file in _files_of(place, kind)))
+    if len({file.found_as for file in files}) < len(files):
+        # These names become documents' ids, so they must tell the files apart.
+        return _named_below(os.path.commonpath([file.path.lstrip("/") for file in files]), files)
+    return files
+
+
+def _named_below(folder: str, files: list[Location]) -> list[Location]:
+    return [
+        replace(file, found_as=file.path.lstrip("/").removeprefix(folder.lstrip("/")).lstrip("/")) for file in files
+    ]
+
+
+def _files_of(place: Location, kind: Kind) -> list[Location]:
+    if not (matches := [place] if place.exists() else match_glob(place)):
+        raise MelRayError(f"No file matches {place}. Check the path.")
     files: list[Location] = []
-    for place in map(Location.of, inputs):
-        matches, before = [place] if place.exists() else match_glob(place), len(files)
-        if not matches:
-            raise MelRayError(f"No file matches {place}. Check the path.")
-        for match in matches:
-            if match.is_folder():
-                files += _folder_files(match, kind)
-            elif format_of(match):
-                files.append(match)
-            elif match == place:
-                raise MelRayError(
-                    f"Cannot tell the format of {match}. Save it as JSON Lines, Parquet, CSV, TSV or text, with a "
-                    f"name that ends in .{', .'.join(_FORMATS)}, and .{', .'.join(_COMPRESSIONS)} if compressed."
-                )
-        if len(files) == before:
-            raise MelRayError(f"{place} holds no file whose name ends in .{', .'.join(_FORMATS)}.")
-        base = place if matches == [place] and place.is_folder() else fixed_folder(place)
-        files[before:] = (replace(file, found_as=file.path[len(base.path) :].lstrip("/")) for file in files[before:])
-    return list(dict.fromkeys(files))
-
-
-def _folder_files(folder: Location, kind: Kind) -> list[Location]:
-    files = [folder / name for name in folder.file_sizes() if not is_hidden(name)]
-    unread = (None, "text") if kind == "entities" else (None,)
-    return [file for file in files if format_of(file) not in unread]
+    others: list[Location] = []
+    for match in matches:
+        if match.is_folder():
+            unread = (None, "text") if kind == "entities" else (None,)
+            for file in (match / name for name in match.file_sizes() if not is_hidden(name)):
+                (others if format_of(file) in unread else files).append(file)
+        elif match != place or format_of(match):
+            (files if format_of(match) else others).append(match)
+        else:
+            raise MelRayError(
+                f"Cannot tell the format of {match}. Save it as JSON Lines, Parquet, CSV, TSV or text, with a "
+                f"name that ends in .{', .'.join(_FORMATS)}, and .{', .'.join(_COMPRESSIONS)} if compressed."
+            )
+    if not files:
+        raise MelRayError(f"{place} holds no file whose name ends in .{', .'.join(_FORMATS)}.")
+    if others:
+        log.warning("Passed over %d file(s) whose ending is not one for %s, such as %s.", len(others), kind, others[0])
+    return _named_below((place if matches == [place] and place.is_folder() else fixed_folder(place)).path, files)
 
 
 @contextmanager
@@ -106,7 +118,7 @@ def read_lines(file: Location, options: ReadOptions) -> Iterator[str]:
         with open_bytes(file) as stream:
             yield from io.TextIOWrapper(stream, _codec(options))
     except UnicodeError as error:
-        raise MelRayError(f"{file} is not {options.encoding} text ({error}). {_ENCODING_ADVICE}.") from None
+        raise MelRayError(f"{file} is not {options.encoding} text ({error}). {ENCODING_ADVICE}.") from None
 
 
 def _json_lines(file: Location, text: IO[str]) -> Iterator[Record]:
@@ -153,9 +165,9 @@ def read_records(file: Location, kind: Kind, options: ReadOptions) -> Iterator[R
                 yield from read(file, io.TextIOWrapper(stream, encoding, newline=""), options)
     except UnicodeError as error:
         if form == "text" and kind == "documents":
-            yield Record(str(file), 1, b"", f"it is not {options.encoding} text. {_ENCODING_ADVICE}")
+            yield Record(str(file), 1, b"", f"it is not {options.encoding} text. {ENCODING_ADVICE}")
         else:
-            raise MelRayError(f"{file} is not {options.encoding} text ({error}). {_ENCODING_ADVICE}.") from None
+            raise MelRayError(f"{file} is not {options.encoding} text ({error}). {ENCODING_ADVICE}.") from None
     except (*DECOMPRESSION_ERRORS, pa.ArrowException) as error:
         raise MelRayError(f"Cannot read {file}: {error}. Check that it is whole and what its name says.") from None
 

@@ -11,6 +11,9 @@ from mel_ray.errors import BadRecordError, MelRayError
 
 NIL = "NIL"
 MAX_RECORD_BYTES = 32 << 20
+ENCODING_ADVICE = (
+    "Save it as UTF-8, or name its encoding, such as cp1252 or utf-16, with --encoding (--kb-encoding for a --kb)"
+)
 
 Parsed = TypeVar("Parsed")
 
@@ -74,7 +77,7 @@ def _decode(record: Record) -> dict[str, Any]:
         # Fractions stay as written, so that the id 1e3 does not become 1000.0.
         fields = json.loads(record.content.decode(), parse_float=str)
     except UnicodeDecodeError:
-        raise BadRecordError("it is not UTF-8; save the file as UTF-8, or name its --encoding") from None
+        raise BadRecordError(f"it is not UTF-8. {ENCODING_ADVICE}") from None
     except (ValueError, RecursionError) as error:
         raise BadRecordError(f"it is not JSON ({error}); JSON Lines has one whole object a line") from None
     if not isinstance(fields, dict):

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, groupby, islice
 from typing import IO, Any
 
-from mel_ray.data.documents import row_mention
+from mel_ray.data.documents import OWN_CELLS, row_mention
 from mel_ray.data.records import MAX_RECORD_BYTES, ReadOptions, Record, header_key, rename_fields
 from mel_ray.data.storage import Location
 from mel_ray.errors import MelRayError
+from mel_ray.settings import DOCUMENT_FIELDS, ENTITY_FIELDS
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
@@ -17,13 +18,25 @@ _FAULT = "\0fault"
 _POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
-def _find_header(file: Location, lines: list[str], choices: Sequence[Sequence[str]]) -> tuple[int, str]:
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _find_header(
+    file: Location, lines: list[str], choices: Sequence[Sequence[str]], options: ReadOptions
+) -> tuple[int, str]:
     """The first line that has the required columns, and the delimiter under which it has them."""
+    choices = [[options.columns.get(ours, ours) for ours in columns] for columns in choices]
+    known = {*DOCUMENT_FIELDS, *ENTITY_FIELDS, *map(header_key, options.columns.values())}
     for number, line in enumerate(lines):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            cells = _cells(line, delimiter)
             names = {header_key(cell.strip(" \"'")) for cell in cells}
             if any(names.issuperset(map(header_key, columns)) for columns in choices):
+                # Below a line that is as wide, one cell that says "text" is data.
+                widths = (sum(map(bool, _cells(above, delimiter))) for above in lines[:number])
+                if len(names & known) == 1 < len(cells) and len(cells) in widths:
+                    break
                 # Under a header of one column, the whole line is the cell, commas included.
                 return number, delimiter if len(cells) > 1 else "\x1f"
     if any("\0" in line for line in lines):
@@ -43,9 +56,7 @@ def _rows(
     if not "".join(head).strip():
         return
     csv.field_size_limit(MAX_RECORD_BYTES)
-    skipped, delimiter = _find_header(
-        file, head, [[options.columns.get(ours, ours) for ours in one] for one in choices]
-    )
+    skipped, delimiter = _find_header(file, head, choices, options)
     reader = csv.reader(
         chain(head[skipped:], text), delimiter=delimiter, strict=True, skipinitialspace=f"{delimiter} " in head[skipped]
     )
@@ -59,6 +70,13 @@ def _rows(
                 if "".join(cells[len(header) :]).strip():
                     row[_FAULT] = (
                         f"it has {len(cells)} cells under {len(header)} headers; quote cells that hold {delimiter!r}"
+                    )
+                # Many programs write tab files without quoting, so two stray quotes enclose whole rows.
+                if delimiter == "\t" and any(
+                    0 < one.count("\t") == one.count("\n") * (len(header) - 1) for one in cells
+                ):
+                    row[_FAULT] = (
+                        "a cell starts with a quote that closes in a later row; quote the cell, and double its quotes"
                     )
                 # Semicolons come from countries where the comma is the decimal point, but not only from those.
                 number = row.get(header_key(options.columns.get("popularity", "popularity")), "").strip()
@@ -106,6 +124,9 @@ def document_rows(file: Location, text: IO[str], options: ReadOptions) -> Iterat
         if "id" not in options.columns:
             row.setdefault("id", f"{file.found_as or file.name}:{line}")
         if others:
-            rows = [row, *(other for _, other in others)]
-            row["mentions"] = [row_mention(rename_fields(one, options.columns)) for one in rows]
+            rows = [rename_fields(one, options.columns) for one in (row, *(other for _, other in others))]
+            row["mentions"] = [
+                (row_mention(one) or {}) | {OWN_CELLS: {key: cell for key, cell in one.items() if cell != rows[0][key]}}
+                for one in rows
+            ]
         yield _record(file, line, row)

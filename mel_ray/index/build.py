@@ -14,7 +14,7 @@ import psutil
 from mel_ray.data.manifests import fingerprint, is_finished, read_manifest, write_json, write_manifest
 from mel_ray.data.ragged import offsets_of
 from mel_ray.data.readers import find_files
-from mel_ray.data.records import ReadOptions, check_reject_budget, write_rejects
+from mel_ray.data.records import ReadOptions, Reject, check_reject_budget, write_rejects
 from mel_ray.data.scans import Scan, Source, scan_here
 from mel_ray.data.storage import TEMPORARY_PREFIX, Location
 from mel_ray.errors import MelRayError
@@ -71,6 +71,13 @@ def prepare_parts(engine: Engine, source: Source, work: Location) -> list[Part]:
     parts = sorted(found, key=lambda part: part.order)
     _refuse_repeated_ids(parts)
     return parts
+
+
+def affordable_rejects(parts: Sequence[Part], budget: float) -> list[Reject]:
+    if rejects := [reject for part in parts for reject in part.rejects]:
+        read = len(rejects) + sum(len(part.ids) for part in parts)
+        check_reject_budget(len(rejects), read, budget, f"One is {rejects[0]}.")
+    return rejects
 
 
 def _refuse_repeated_ids(parts: list[Part]) -> None:
@@ -203,9 +210,7 @@ class IndexBuild:
     def _build(self, engine: Engine, parts: list[Part]) -> dict[str, Any]:
         settings, place = self.settings, self.place
         entities, vectors = sum(len(part.ids) for part in parts), sum(part.vectors for part in parts)
-        rejects = [reject for part in parts for reject in part.rejects]
-        if rejects:
-            check_reject_budget(len(rejects), entities + len(rejects), settings.max_rejected, f"One is {rejects[0]}.")
+        if rejects := affordable_rejects(parts, settings.max_rejected):
             write_rejects(place / REJECTS, rejects)
             log.warning("%d entities were set aside in %s. One is %s.", len(rejects), place / REJECTS, rejects[0])
         if not entities:

@@ -101,10 +101,12 @@ def _apply(index: IndexVersion, parts: list[Part], remove: Sequence[str], work: 
 def update_index(place: Location, add: Sequence[str], remove: Sequence[str], options: ReadOptions) -> Changes:
     """All of it takes effect when the manifest is swapped, or none."""
     IndexVersion.current(place)
+    source = Source(find_files(add, "entities"), "entities", options)
+    source.check_first()
     with only_writer(place):
         work = place / WORK / uuid.uuid4().hex
         try:
-            parts = prepare_parts(ThisProcess(), Source(find_files(add, "entities"), "entities", options), work)
+            parts = prepare_parts(ThisProcess(), source, work)
             if rejects := [reject for part in parts for reject in part.rejects]:
                 raise MelRayError(f"{rejects[0]}. Nothing was changed.")
             return _apply(IndexVersion.current(place), parts, list(dict.fromkeys(remove)), work)

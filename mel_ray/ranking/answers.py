@@ -46,6 +46,6 @@ def link_rows(candidates: Candidates, verdict: Verdict, top_k: int, keep: Sequen
         pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(fields, fields=list(CANDIDATE))),
         verdict.nil,
         ids.take(by_name),
-        *([document.kept[column] for document in documents] for column in dict.fromkeys(keep)),
+        *([document.kept_for(mention)[column] for document, mention in located] for column in dict.fromkeys(keep)),
     ]
     return pa.table(columns, schema=link_schema(keep))

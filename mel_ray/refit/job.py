@@ -8,14 +8,14 @@ import torch
 
 from mel_ray.data.documents import Document, with_mentions
 from mel_ray.data.manifests import differences, fingerprint, is_finished, read_manifest
-from mel_ray.data.readers import Kind, find_files
+from mel_ray.data.readers import find_files
 from mel_ray.data.records import NIL, ReadOptions
 from mel_ray.data.scans import Source
 from mel_ray.data.storage import Location
 from mel_ray.dense.folders import save_encoder
 from mel_ray.detection.names import NameDetector
 from mel_ray.errors import MelRayError
-from mel_ray.index.build import Engine, IndexBuild, prepare_parts
+from mel_ray.index.build import Engine, IndexBuild, affordable_rejects, prepare_parts
 from mel_ray.index.catalog import Catalog
 from mel_ray.index.folder import IndexVersion
 from mel_ray.linker import Linker
@@ -50,6 +50,7 @@ _DECISIVE = {
     "precision",
     "encoding",
     "columns",
+    "kb_encoding",
     "kb_columns",
 }
 
@@ -58,9 +59,10 @@ class TrainJob:
     def __init__(self, settings: TrainSettings, engine: Engine, workers: int, take_steps: TakeSteps) -> None:
         self.settings, self.engine, self.take_steps = settings, engine, take_steps
         self.out, self.batch_rows = Location.of(settings.out), batch_rows(settings, workers)
-        self.kb = self._source(settings.kb, settings.kb_columns, "entities")
-        self.train, self.dev = (self._source(one, settings.columns) for one in (settings.documents, settings.dev))
-        self.target = self._source(settings.target, {k: v for k, v in settings.columns.items() if k != "entity"})
+        kb_options = ReadOptions(encoding=settings.kb_encoding, columns=settings.kb_columns)
+        self.kb = Source(find_files(settings.kb, "entities"), "entities", kb_options)
+        self.train, self.dev = (self._documents(one, settings.columns) for one in (settings.documents, settings.dev))
+        self.target = self._documents(settings.target, {k: v for k, v in settings.columns.items() if k != "entity"})
         self.base = Model.named(settings.model)
         sources = {"kb": self.kb, "documents": self.train, "target": self.target, "dev": self.dev}
         self.identity = (
@@ -73,8 +75,9 @@ class TrainJob:
         self.run = self.out / RUNS / fingerprint(self.identity)
         self.report: list[str] = []
 
-    def _source(self, inputs: list[str], columns: dict[str, str], kind: Kind = "documents") -> Source:
-        return Source(find_files(inputs, kind), kind, ReadOptions(encoding=self.settings.encoding, columns=columns))
+    def _documents(self, inputs: list[str], columns: dict[str, str]) -> Source:
+        options = ReadOptions(encoding=self.settings.encoding, columns=columns)
+        return Source(find_files(inputs, "documents"), "documents", options)
 
     def finished_before(self) -> bool:
         if not is_finished(self.out):
@@ -95,8 +98,9 @@ class TrainJob:
             tally(scan, source, settings.max_rejected) for source in (self.train, self.dev, self.target)
         )
         self.labelled = usable_labels(scan, self.kb, counted, in_dev)
-        # A repeated id should not wait to be found until the encoder has been trained.
+        # A bad knowledge base should not wait to be found until the encoder has been trained.
         self.parts = None if settings.ranker_only else prepare_parts(self.engine, self.kb, self.run)
+        affordable_rejects(self.parts or [], settings.max_rejected)
         usable = counted.labels_among(self.labelled)
         share, model = min(1.0, settings.ranker_mentions / (usable + counted.labels[NIL])), self.base
         if not settings.ranker_only:
