@@ -126,6 +126,17 @@ def test_wikipedia_through_redirects_with_a_given_or_its_own_kb(cli, tmp_path):
     )
 
 
+@pytest.mark.usefixtures("shared_ray")
+def test_the_knowledge_base_learns_nothing_from_held_out_links(cli, tmp_path):
+    pages = "".join(page(f"Dorf {n}", "Bei [[Graz]].") for n in range(60))
+    (dump := tmp_path / "dump.xml").write_text(f"{WIKI}{pages}</mediawiki>", "utf-8")
+    train, test, kb = (tmp_path / f"{name}.jsonl" for name in ("train", "test", "kb"))
+    cli("import", "wikipedia", dump, "--out", train, "--held-out", test, "--kb-out", kb)
+    entities, held = {one["id"]: one for one in read_lines(kb)}, read_lines(test)
+    assert held and not any("related" in entities[one["id"]] for one in held)
+    assert entities["dewiki:Graz"]["popularity"] == sum(one["id"] != "dewiki:Graz" for one in read_lines(train))
+
+
 def test_markup_leaves_prose_and_exact_offsets():
     prose = to_prose(
         "{{Box|[[Hidden]]}}[[Datei:a.png|A [[Caption]]]] ''Two'' [[bus]]es<ref>[[Cited]]</ref> &amp; [[東京]]で "
@@ -151,7 +162,7 @@ def test_tac_kb_queries_and_answers(cli, tmp_path):
     assert (entity["description"], entity["types"], entity["related"]) == ("A city.", ["GPE", "City"], ["E2"])
 
     (tmp_path / "sources").mkdir()
-    (tmp_path / "sources" / "AFP_1.0001.sgm").write_text('<DOC id="Paris">Paris or Paris, said Lamar</DOC>')
+    (tmp_path / "sources" / "AFP_1.0001.sgm").write_text('<DOC id="Paris">Paris or Paris, said Delamare to Lamar</DOC>')
     queries = [("Paris", "<beg>25</beg><end>29</end>"), ("Lamar", "")]
     xml = "".join(
         f'<query id="EL{n}"><name>{name}</name><docid>AFP_1.0001</docid>{span}</query>'

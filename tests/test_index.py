@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from mel_ray import Linker, MelRayError
+from mel_ray.clustering.nil import Surface, cluster
 from mel_ray.dense.index_writer import write_index
 from mel_ray.dense.quantised import dequantise, quantise
 from mel_ray.dense.search import Effort, VectorSearch
@@ -12,7 +13,9 @@ from mel_ray.index import build
 from mel_ray.index.catalog import merge_hits
 from mel_ray.index.part_encoder import PartEncoder
 from mel_ray.index.shard import Hits
+from mel_ray.model import Model
 from mel_ray.names.postings import offer
+from mel_ray.names.spelling import SpellingModel
 from tests import samples
 from tests.conftest import build_index
 from tests.samples import read_lines, write_lines
@@ -118,6 +121,20 @@ def test_update_adds_changes_and_removes_while_a_reader_keeps_its_version(cli, t
     assert "not a field" in cli("update", index, "--add", more, "--column", "about=name", code=1).err
     assert "--overwrite" in cli("index", more, "--out", index, "--model", "none", code=1).err
     assert (index / "_manifest.json").read_text() == manifest
+
+
+@pytest.mark.parametrize(
+    ("names", "groups"),
+    [
+        (("henry vii", "henry viii"), 2),
+        (("jane smith", "john smith"), 2),
+        (("university of leeds", "university of leiden"), 2),
+        (("mohammed salah", "muhammad salah"), 1),
+    ],
+)
+def test_nil_names_that_differ_in_one_word_are_kept_apart(names, groups):
+    spelling = SpellingModel.load(Model.named("none").spelling)
+    assert len(cluster([Surface(name) for name in names], spelling)) == groups
 
 
 def test_nil_clusters_cross_scripts_and_link_after_an_update(cli, tmp_path, places):

@@ -144,6 +144,20 @@ def test_a_spreadsheets_encoding_is_not_forced_on_the_documents(cli, tmp_path):
     assert links == {"mention": ["Köln", "Zürich"], "entity_id": ["K", "Z"], "row": ["1", "2"]}
 
 
+def test_like_named_tables_that_are_linked_in_turn_keep_their_own_ids(cli, tmp_path, places, places_index):
+    links, months = tmp_path / "links", [tmp_path / "jan", tmp_path / "feb"]
+    for month, place in zip(months, places, strict=False):
+        month.mkdir()
+        (month / "m.csv").write_text(f"mention,entity\n{place['name']},{place['id']}\n")
+        cli("link", month, "--index", places_index, "--out", links)
+    assert sorted(pq.read_table(links)["doc_id"].to_pylist()) == ["feb/m.csv:2", "m.csv:2"]
+    scores = json.loads(cli("evaluate", links, "--gold", months[0], "--gold", months[1], "--json").out)["overall"]
+    assert (scores["mentions"], scores["accuracy"]) == (2, 1)
+    other = shutil.copy(months[0] / "m.csv", tmp_path / "other.csv")
+    assert "ids agree" in cli("evaluate", links, "--gold", other, code=1).err
+    assert "inside the links" in cli("evaluate", links, "--gold", months[0], "--html", links / "a.html", code=1).err
+
+
 def test_what_cannot_work_is_refused_before_any_work(cli, tmp_path, places, places_index):
     file, out = write_lines(tmp_path / "a.jsonl", made_up_documents(places, 2)), tmp_path / "links"
     command = ["link", file, "--index", places_index, "--out", out]

@@ -14,7 +14,7 @@ import pytest
 from mel_ray.data import readers
 from mel_ray.data.batches import mention_batches
 from mel_ray.data.documents import MAX_DOCUMENT_CHARACTERS, parse_document
-from mel_ray.data.entities import Entity
+from mel_ray.data.entities import Entity, parse_entity
 from mel_ray.data.readers import find_files, read_documents, read_entities, read_records
 from mel_ray.data.records import ReadOptions, parse_records
 from mel_ray.data.scans import Source
@@ -137,17 +137,36 @@ def test_a_list_cell_as_pandas_and_postgres_write_it(tmp_path, cell):
     ]
 
 
+@pytest.mark.parametrize(
+    ("cell", "items"),
+    [
+        ('{"a; b",c,NULL}', ["a; b", "c"]),
+        (r'{"a \"b\"",c}', ['a "b"', "c"]),
+        ("[12 13]", ["12", "13"]),
+        ("[1.10, 2]", ["1.10", "2"]),
+        ("[a]|[b]", ["[a]", "[b]"]),
+    ],
+)
+def test_the_items_of_a_list_cell_stay_as_written(cell, items):
+    assert parse_entity({"id": "1", "name": "a", "related": cell}).related == items
+
+
 def test_a_cell_that_says_text_is_no_header(tmp_path):
-    with pytest.raises(MelRayError, match="no header with 'text'"):
+    with pytest.raises(MelRayError, match="line 3 could be the header"):
         documents_of(tmp_path, "posts.csv", "id,kind,body\n1,photo,Rome\n2,text,Oslo\n3,text,Bern\n")
-    for table in ("Posts, March\nid,text\n1,Oslo\n", "Posts,\ntext,source\nOslo,web\n"):
+    for table in (
+        "Posts, March\nid,text\n1,Oslo\n",
+        "Posts,\ntext,source\nOslo,web\n",
+        "Posts, May\n\ntext,source\nOslo,web\n",
+    ):
         assert [one.text for one in documents_of(tmp_path, "posts.csv", table)] == ["Oslo"]
 
 
 def test_stray_quotes_in_a_tab_file_do_not_swallow_rows(tmp_path):
     with pytest.raises(MelRayError, match=r"record 2: .*closes in a later row"):
         documents_of(tmp_path, "d.tsv", 'id\ttext\n1\t"Rome is big\n2\tOslo\n3\tsaid in Bern"\n')
-    assert documents_of(tmp_path, "d.tsv", 'id\ttext\n1\t"Rome\nOslo"\n')[0].text == "Rome\nOslo"
+    for text in ("Rome\nOslo", "Dear Sir,\n\tRome\n\tOslo", "a\tb\nc"):
+        assert documents_of(tmp_path, "d.tsv", f'id\ttext\n1\t"{text}"\n')[0].text == text
 
 
 def test_each_row_of_a_document_keeps_its_own_cells(tmp_path):

@@ -27,17 +27,20 @@ def evaluate(
     columns: flag.Columns = None,
 ) -> None:
     """Score links against labelled documents."""
-    from mel_ray.data.readers import find_files, read_documents
+    from mel_ray.data.readers import documents_in, find_files, read_documents
     from mel_ray.data.scans import Source
     from mel_ray.data.storage import Location
     from mel_ray.evaluation.outcomes import join
     from mel_ray.evaluation.scores import score
     from mel_ray.evaluation.table import as_text
-    from mel_ray.output.reading import read_links
+    from mel_ray.output.reading import as_linked, check_outside, read_links
 
     options, place = flag.read_options(encoding, columns, DOCUMENT_FIELDS), Location.of(links)
-    Source(find_files(gold, "documents"), "documents", options).check_first()
-    outcomes = join(read_documents(gold, options), read_links(place))
+    if html:
+        check_outside(Location.of(html), place)
+    files = as_linked(find_files(gold, "documents"), place)
+    Source(files, "documents", options).check_first()
+    outcomes = join(documents_in(files, options), read_links(place))
     labels = (mention.entity for one in read_documents(seen or (), options) for mention in one.mentions or ())
     scores = score(outcomes, precision, set(filter(None, labels)) if seen else None)
     if html:
@@ -101,7 +104,9 @@ def nil_clusters(
     from mel_ray.data.storage import Location
     from mel_ray.data.writers import check_output, write_records
     from mel_ray.index.folder import IndexVersion
+    from mel_ray.output.reading import check_outside
 
+    check_outside(Location.of(out), Location.of(links))
     check_output(Location.of(out), bool(overwrite))
     proposals = propose_entities(Location.of(links), IndexVersion.current(Location.of(index)))
     records = (entity.fields() for entity in proposals if (entity.popularity or 0) >= min_mentions)

@@ -1,8 +1,10 @@
 """Grouping NIL mentions across documents and scripts into proposed entities."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from itertools import compress
 
 import faiss
@@ -20,7 +22,7 @@ from mel_ray.dense.quantised import Vectors, as_vectors
 from mel_ray.errors import MelRayError
 from mel_ray.index.catalog import Catalog
 from mel_ray.index.folder import IndexVersion
-from mel_ray.names.keys import native_key
+from mel_ray.names.keys import native_key, script_of
 from mel_ray.names.spelling import Spelling, SpellingModel
 from mel_ray.output.reading import read_links
 
@@ -29,6 +31,8 @@ MOST_SURFACES = 5_000_000
 _NEIGHBOURS = 16
 _MOST_FOR_EXACT = 50_000
 _MOST_NAMES = 50
+_NUMBER = re.compile(r"\d|(?<= )[ivx]+$")
+_SAME_WORD = 0.7
 
 
 @dataclass
@@ -68,19 +72,30 @@ def _neighbours(vectors: Vectors) -> tuple[Vectors, np.ndarray]:
     return found
 
 
+def _are_told_apart(one: str, other: str) -> bool:
+    """By a number, or by one word among shared ones, to which the name model gives little weight."""
+    if _NUMBER.findall(one) != _NUMBER.findall(other):
+        return True
+    shared = set(one.split()) & set(other.split())
+    own, others = (" ".join(word for word in key.split() if word not in shared) for key in (one, other))
+    comparable = shared and own and others and script_of(own) == script_of(others)
+    return bool(comparable) and SequenceMatcher(None, own, others).ratio() < _SAME_WORD
+
+
 def cluster(surfaces: Sequence[Surface], spelling: SpellingModel) -> list[list[Surface]]:
     """A surface joins the group whose most frequent spelling is close to it, so that look-alikes do not chain."""
     if not surfaces:
         return []
     with torch.no_grad():
         vectors = as_vectors(spelling.encode([Spelling.of(surface.key) for surface in surfaces]))
-    digits = ["".join(filter(str.isdigit, surface.key)) for surface in surfaces]
     leaders: list[int] = []
     groups = defaultdict(list)
     for number, (cosines, others) in enumerate(zip(*_neighbours(vectors), strict=True)):
         near = {leaders[other] for other in others[(others >= 0) & (others < number) & (cosines >= SAME_NAME)]}
         fits = [
-            (float(vectors[number] @ vectors[leader]), leader) for leader in near if digits[leader] == digits[number]
+            (float(vectors[number] @ vectors[leader]), leader)
+            for leader in near
+            if not _are_told_apart(surfaces[leader].key, surfaces[number].key)
         ]
         cosine, leader = max(fits, default=(0, number))
         leaders.append(leader if cosine >= SAME_NAME - 0.1 else number)

@@ -1,22 +1,18 @@
 """The entity record."""
 
-import ast
-import json
 import math
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from mel_ray.data.cells import cell_items, cell_literal
 from mel_ray.data.records import NIL, as_text, is_missing
 from mel_ray.errors import BadRecordError, MelRayError
 
 _NAMES_COLUMN = re.compile(r"names?[._:]([a-z]{2,3}(?:[-_][a-z]{2,4})?)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:([, '\xa0\u202f])\d{3})(?:\1\d{3})*(?:\.\d+)?")
 _QUALIFIER = re.compile(r"(?<=\S)(?: \([^()]*\)| ?（[^（）]*）)$")
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
-_QUOTED_ITEMS = re.compile(rf"[\[{{](?:[\s,]*+(?:{_QUOTED.pattern}))++\s*[\]}}]")
-_PLAIN_ITEMS = re.compile(r"\[[^][|;\n\r]*\]|\{[^{}|;\n\r]*\}")
+_OTHER_NAME = "if your column has another name, use --column {}=YOURS, or --kb-column for a --kb"
 MAIN_NAMES = 4
 
 
@@ -56,36 +52,16 @@ class Entity:
         return {key: value for key, value in vars(self).items() if value or value == 0}
 
 
-def _literal(cell: str) -> Any:
-    """A list or mapping that was written into a cell, as JSON or by Python; else the cell."""
-    if cell[:1] + cell[-1:] in ("[]", "{}"):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-                return parse(cell)
-    return cell
-
-
-def _items(cell: str) -> Any:
-    if _QUOTED_ITEMS.fullmatch(cell):
-        # NumPy writes no commas, and Python would join its strings into one. Postgres writes braces.
-        cell = f"[{','.join(_QUOTED.findall(cell))}]"
-    if isinstance(value := _literal(cell), list | dict):
-        return value or []
-    if _PLAIN_ITEMS.fullmatch(cell):
-        return [item.strip(' "') for item in re.findall(r' ?"[^"]*"|[^,]+', cell[1:-1])]
-    return re.split(r"\|" if "|" in cell else r"[;\n]", cell)
-
-
 def _texts(value: Any, what: str) -> list[str]:
     if isinstance(value, str):
-        value = _items(value.strip())
+        value = cell_items(value.strip())
     items = value if isinstance(value, list) else [value]
     return [text for item in items if (text := as_text(item, f"each of `{what}`").strip())]
 
 
 def _mapping(value: Any, what: str) -> dict[str, Any]:
     if isinstance(value, str):
-        value = _literal(value.strip())
+        value = cell_literal(value.strip())
     if is_missing(value) or value == "":
         return {}
     try:
@@ -112,14 +88,14 @@ def _popularity(value: Any) -> float | None:
 def parse_entity(fields: dict[str, Any]) -> Entity:
     entity_id = as_text(fields.get("id"), "`id`").strip()
     if not entity_id:
-        raise BadRecordError("it has no `id` (if your column has another name, use --column id=YOURS)")
+        raise BadRecordError(f"it has no `id` ({_OTHER_NAME.format('id')})")
     if entity_id == NIL:
         raise MelRayError(f"An entity has the id {NIL!r}, which is reserved for 'no entity'. Give it another id.")
     by_language = _mapping(fields.get("names"), "names")
     by_language |= {column[1]: value for key, value in fields.items() if (column := _NAMES_COLUMN.fullmatch(key))}
     name = as_text(fields.get("name"), "`name`").strip()
     if not name:
-        raise BadRecordError(f"{entity_id!r} has no `name` (if your column has another name, use --column name=YOURS)")
+        raise BadRecordError(f"{entity_id!r} has no `name` ({_OTHER_NAME.format('name')})")
     sitelinks = _mapping(fields.get("sitelinks"), "sitelinks")
     return Entity(
         id=entity_id,

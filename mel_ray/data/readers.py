@@ -8,7 +8,7 @@ import logging
 import lzma
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -56,11 +56,15 @@ def compression_of(file: Location) -> str:
 
 def find_files(inputs: Iterable[str], kind: Kind) -> list[Location]:
     """Expands files, folders and globs. A file that is named twice is read once."""
-    files = list(dict.fromkeys(file for place in map(Location.of, inputs) for file in _files_of(place, kind)))
-    if len({file.found_as for file in files}) < len(files):
-        # These names become documents' ids, so they must tell the files apart.
-        return _named_below(os.path.commonpath([file.path.lstrip("/") for file in files]), files)
-    return files
+    found = (file for place in map(Location.of, inputs) for file in _files_of(place, kind))
+    return told_apart(list(dict.fromkeys(found)))
+
+
+def told_apart(files: list[Location], earlier: Sequence[Location] = ()) -> list[Location]:
+    """A file's `found_as` goes into its documents' ids, so no two may have the same."""
+    if len({file.found_as for file in files} - {file.found_as for file in earlier}) == len(files):
+        return files
+    return _named_below(os.path.commonpath([file.path.lstrip("/") for file in (*files, *earlier)]), files)
 
 
 def _named_below(folder: str, files: list[Location]) -> list[Location]:
@@ -173,9 +177,9 @@ def read_records(file: Location, kind: Kind, options: ReadOptions) -> Iterator[R
 
 
 def _strictly(
-    inputs: Iterable[str], kind: Kind, parse: Callable[[dict[str, Any]], Parsed], options: ReadOptions
+    files: Iterable[Location], kind: Kind, parse: Callable[[dict[str, Any]], Parsed], options: ReadOptions
 ) -> Iterator[Parsed]:
-    for file in find_files(inputs, kind):
+    for file in files:
         for chunk in chunked(read_records(file, kind, options), 1000, 1 << 20):
             parsed, rejects = parse_records(chunk, parse, options)
             if rejects:
@@ -183,11 +187,15 @@ def _strictly(
             yield from (item for _, item in parsed)
 
 
-def read_documents(inputs: Iterable[str], options: ReadOptions | None = None) -> Iterator[Document]:
+def documents_in(files: Iterable[Location], options: ReadOptions) -> Iterator[Document]:
     """Labelled documents, stopping at the first bad record."""
-    return _strictly(inputs, "documents", partial(parse_document, labelled=True), options or ReadOptions())
+    return _strictly(files, "documents", partial(parse_document, labelled=True), options)
+
+
+def read_documents(inputs: Iterable[str], options: ReadOptions | None = None) -> Iterator[Document]:
+    return documents_in(find_files(inputs, "documents"), options or ReadOptions())
 
 
 def read_entities(inputs: Iterable[str], options: ReadOptions | None = None) -> Iterator[Entity]:
     """Entities, stopping at the first bad record."""
-    return _strictly(inputs, "entities", parse_entity, options or ReadOptions())
+    return _strictly(find_files(inputs, "entities"), "entities", parse_entity, options or ReadOptions())

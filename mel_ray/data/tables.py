@@ -22,6 +22,23 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
+def _is_table(rows: list[list[str]]) -> bool:
+    return (
+        len(rows) > 1
+        and len(rows[0]) > 1
+        and all(rows[0])
+        and all(len(row) == len(rows[0]) and any(row) for row in rows)
+    )
+
+
+def _holds_rows(cell: str, column: int, columns: int) -> bool:
+    """Many programs write tab files without quoting, and then two stray quotes enclose whole rows."""
+    if "\t" not in cell or "\n\t" in cell:
+        return False
+    tabs = [line.count("\t") for line in cell.split("\n")]
+    return tabs == [columns - 1 - column, *[columns - 1] * (len(tabs) - 2), column]
+
+
 def _find_header(
     file: Location, lines: list[str], choices: Sequence[Sequence[str]], options: ReadOptions
 ) -> tuple[int, str]:
@@ -33,10 +50,11 @@ def _find_header(
             cells = _cells(line, delimiter)
             names = {header_key(cell.strip(" \"'")) for cell in cells}
             if any(names.issuperset(map(header_key, columns)) for columns in choices):
-                # Below a line that is as wide, one cell that says "text" is data.
-                widths = (sum(map(bool, _cells(above, delimiter))) for above in lines[:number])
-                if len(names & known) == 1 < len(cells) and len(cells) in widths:
-                    break
+                if len(names & known) == 1 and _is_table([*(_cells(one, delimiter) for one in lines[:number]), cells]):
+                    raise MelRayError(
+                        f"{file}, line {number + 1} could be the header, or a row under the header in line 1. "
+                        "Delete the lines above it, or name your own columns with --column FIELD=YOURS."
+                    )
                 # Under a header of one column, the whole line is the cell, commas included.
                 return number, delimiter if len(cells) > 1 else "\x1f"
     if any("\0" in line for line in lines):
@@ -45,7 +63,7 @@ def _find_header(
     first = next(line for line in lines if line.strip()).strip()[:200]
     raise MelRayError(
         f"{file} has no header with {wanted}; its first line is {first!r}. "
-        "Name your own columns with --column FIELD=YOURS."
+        "Name your own columns with --column FIELD=YOURS (--kb-column for a --kb)."
     )
 
 
@@ -71,10 +89,7 @@ def _rows(
                     row[_FAULT] = (
                         f"it has {len(cells)} cells under {len(header)} headers; quote cells that hold {delimiter!r}"
                     )
-                # Many programs write tab files without quoting, so two stray quotes enclose whole rows.
-                if delimiter == "\t" and any(
-                    0 < one.count("\t") == one.count("\n") * (len(header) - 1) for one in cells
-                ):
+                if delimiter == "\t" and any(_holds_rows(cell, n, len(header)) for n, cell in enumerate(cells)):
                     row[_FAULT] = (
                         "a cell starts with a quote that closes in a later row; quote the cell, and double its quotes"
                     )

@@ -1,11 +1,10 @@
 """Gold mentions beside the links that were made for them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mel_ray.data.documents import Document, Mention
 from mel_ray.data.records import NIL
@@ -51,10 +50,10 @@ class Outcome:
         return (self.link or {}).get("candidates") or []
 
 
-def _rows_of(batches: Iterable[pa.RecordBatch], ids: list[str]) -> Iterator[Row]:
-    wanted = pa.array(ids, pa.string())
+def _rows_of(batches: Iterable[pa.RecordBatch], ids: Container[str]) -> Iterator[Row]:
     for batch in batches:
-        yield from batch.filter(pc.is_in(batch["doc_id"].cast(pa.string()), wanted)).to_pylist()
+        wanted = [one in ids for one in batch["doc_id"].cast(pa.string()).to_pylist()]
+        yield from batch.filter(pa.array(wanted, pa.bool_())).to_pylist()
 
 
 def join(gold: Iterable[Document], links: Iterable[pa.RecordBatch]) -> list[Outcome]:
@@ -66,11 +65,15 @@ def join(gold: Iterable[Document], links: Iterable[pa.RecordBatch]) -> list[Outc
                 f"The gold has two documents with the id {document.id!r}. Give each its own id, and link again."
             )
     rows: dict[tuple[str, int, int], Row] = {}
-    for row in _rows_of(links, list(documents)):
+    for row in _rows_of(links, documents):
         if rows.setdefault((str(row["doc_id"]), row["start"], row["end"]), row) is not row:
             raise MelRayError(
                 f"Two linked documents had the id {row['doc_id']!r}. Give each its own id, and link again."
             )
+    if documents and not rows:
+        raise MelRayError(
+            f"No link is in a document of the gold, such as {next(iter(documents))!r}. Check that their ids agree."
+        )
     outcomes = [
         Outcome(document, mention, rows.pop((document.id, mention.start, mention.end), None))
         for document in documents.values()

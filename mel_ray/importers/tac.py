@@ -75,6 +75,14 @@ def _tab_rows(file: Location) -> Iterator[list[str]]:
     return (line.rstrip("\n").split("\t") for line in read_lines(file, ReadOptions()) if "\t" in line)
 
 
+def _places(name: str, text: str, prefer_words: bool) -> list[tuple[int, int]]:
+    """The name "UN" is also in "found", and "US" is not "us"."""
+    loose = r"\s+".join(map(re.escape, name.split()))
+    word = rf"(?<!\w){loose}(?!\w)"
+    patterns = [word, f"(?i){word}", f"(?i){loose}"] if prefer_words else [f"(?i){loose}"]
+    return next(filter(None, ([match.span() for match in re.finditer(one, text)] for one in patterns)), [])
+
+
 def query_documents(queries: Location, sources: Location, answers: Location | None) -> Iterator[dict[str, Any]]:
     """One document for each query, under the query's id, so that `export` can write an answer file."""
     texts, labels = _Sources(sources), {row[0]: _label(row[1].strip()) for row in _tab_rows(answers)} if answers else {}
@@ -82,7 +90,7 @@ def query_documents(queries: Location, sources: Location, answers: Location | No
         name, query_id = (query.findtext("name") or "").strip(), query.get("id", "")
         text = texts.text((query.findtext("docid") or "").strip())
         stated = int(begin) if (begin := (query.findtext("beg") or "").strip()).isdigit() else 0
-        places = [match.span() for match in re.finditer(r"\s+".join(map(re.escape, name.split())), text, re.IGNORECASE)]
+        places = _places(name, text, prefer_words=not begin)
         # Early years give no offsets, and a name may not stand in its document as it is written in the query.
         text, places = (text, places) if places else (f"{name}\n{text}", [(0, len(name))])
         start, end = min(places, key=lambda span: abs(span[0] - stated))

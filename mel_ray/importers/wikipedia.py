@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -131,14 +131,18 @@ def _ids_by_title(kb: Sequence[str], site: Site) -> dict[str, str]:
     return ids
 
 
-def _own_entities(spool: Spool, titles: Titles, ids: dict[str, str], site: Site) -> Iterator[Entity]:
+def _own_entities(
+    spool: Spool, titles: Titles, ids: dict[str, str], site: Site, held: Container[str]
+) -> Iterator[Entity]:
+    """The links of `held` articles are test labels, so no entity learns of them."""
     aliases = defaultdict(list)
     for redirect in sorted(titles.redirects.keys() - titles.of_sections):
         aliases[titles.entity(redirect, ids)].append(redirect)
-    inlinks = Counter(entity for _, _, links in spool for entity in {titles.entity(link[2], ids) for link in links})
+    usable = (links for title, _, links in spool if title not in held)
+    inlinks = Counter(entity for links in usable for entity in {titles.entity(link[2], ids) for link in links})
     for title, text, links in spool:
         own = ids[title]
-        related = dict.fromkeys(filter(None, (titles.entity(link[2], ids) for link in links)))
+        related = dict.fromkeys(filter(None, (titles.entity(link[2], ids) for link in links if title not in held)))
         yield Entity(
             id=own,
             name=title,
@@ -170,14 +174,15 @@ def import_wikipedia(
         fault = fault or chunk.fault
         meter.add(len(found.articles))
     counts: Counter[str] = Counter()
+    held = {title for title in titles.articles if held_out is not None and lottery(title, 1) < _HELD_OUT_SHARE}
     if kb_out is not None:
         ids = {title: f"{site.name}:{title}" for title in titles.articles}
-        entities = (entity.fields() for entity in _own_entities(spool, titles, ids, site))
+        entities = (entity.fields() for entity in _own_entities(spool, titles, ids, site, held))
         counts["entities"] = write_records(kb_out, "entities", entities)
 
     def documents(wanted_held_out: bool) -> Iterator[dict[str, Any]]:
         for title, text, links in spool:
-            if text and wanted_held_out == (held_out is not None and lottery(title, 1) < _HELD_OUT_SHARE):
+            if text and wanted_held_out == (title in held):
                 labelled = ((start, end, titles.entity(target, ids)) for start, end, target in links)
                 mentions = [{"start": start, "end": end, "entity": entity} for start, end, entity in labelled if entity]
                 counts.update(mentions=len(mentions), NIL=sum(one["entity"] == NIL for one in mentions))

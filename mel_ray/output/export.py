@@ -9,7 +9,7 @@ from typing import IO, Any
 from mel_ray.data.records import NIL
 from mel_ray.data.storage import Location
 from mel_ray.errors import MelRayError
-from mel_ray.output.reading import link_columns, read_links
+from mel_ray.output.reading import check_outside, link_columns, read_links
 
 Row = dict[str, Any]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -48,8 +48,7 @@ def export_links(links: Location, out: Location, min_confidence: float) -> int:
     form = out.name.rpartition(".")[2].lower()
     if form not in ("jsonl", "csv", "tsv", "tab"):
         raise MelRayError(f"Cannot tell the format of {out}. Its name must end in .jsonl, .csv, .tsv or .tab.")
-    if out.is_within(links):
-        raise MelRayError(f"{out} lies inside the links, which could then not be read as Parquet. Write it elsewhere.")
+    check_outside(out, links)
     # Without a BOM, Excel misreads every name that is not ASCII.
     encoding = "utf-8-sig" if form in ("csv", "tsv") else "utf-8"
     with out.writing() as path, path.open("w", encoding=encoding, newline="") as file:

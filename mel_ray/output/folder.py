@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from mel_ray.data.links import link_schema
 from mel_ray.data.manifests import MANIFEST, differences, read_json, read_manifest, write_json, write_manifest
-from mel_ray.data.readers import read_records
+from mel_ray.data.readers import read_records, told_apart
 from mel_ray.data.records import ReadOptions, Record, Reject, chunked, write_rejects
 from mel_ray.data.storage import TEMPORARY_PREFIX, Location, is_hidden
 from mel_ray.errors import MelRayError
@@ -34,6 +34,12 @@ _REMEDY = "Add --overwrite to link everything anew, or choose another --out."
 _PARALLEL_READS = 16
 
 PartKey = tuple[str, int]
+
+
+def stored_inputs(place: Location) -> list[Input]:
+    files = [place / INPUTS / name for name in (place / INPUTS).names() if not is_hidden(name)]
+    with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+        return list(map(Input.from_fields, pool.map(read_json, files)))
 
 
 @dataclass(frozen=True)
@@ -56,11 +62,6 @@ class LinkFolder:
         for match in filter(None, map(_PART.fullmatch, self.place.names())):
             parts[match[1]].add(int(match[2]))
         return parts
-
-    def _inputs(self) -> list[Input]:
-        files = [self.place / INPUTS / name for name in (self.place / INPUTS).names() if not is_hidden(name)]
-        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-            return list(map(Input.from_fields, pool.map(read_json, files)))
 
     def check(self, overwrite: bool) -> bool:
         """Whether what is here can be kept. Raises if it can neither be kept nor replaced."""
@@ -87,7 +88,7 @@ class LinkFolder:
     def plan(self, files: Sequence[Location]) -> list[Task]:
         """What is left to do."""
         unseen, parts, inputs = {str(file): file for file in files}, self._parts(), []
-        for known in self._inputs():
+        for known in stored_inputs(self.place):
             # An input that could not be read is expected to change: the user mends it.
             if known.unreadable or (not parts[known.name] and known.parts is None):
                 self._forget(known.name, parts[known.name])
@@ -108,7 +109,8 @@ class LinkFolder:
                 if lost := [file for file, state in zip(places, moved.files, strict=True) if not state.holds(file)]:
                     raise MelRayError(f"{lost[0]} is only partly linked, and is now gone or changed. {_REMEDY}")
                 tasks.append(Task(known.name, places, frozenset(parts[known.name])))
-        return tasks + list(new_tasks(list(unseen.values()), {known.name for known in inputs}))
+        earlier = [state.location() for known in inputs for state in known.moved(moves).files]
+        return tasks + list(new_tasks(told_apart(list(unseen.values()), earlier), {known.name for known in inputs}))
 
     def _forget(self, name: str, numbers: set[int]) -> None:
         for number in numbers:
@@ -166,7 +168,7 @@ class LinkFolder:
     def finish(self, fresh: Mapping[PartKey, Mapping[str, int]], index: Location, started: float) -> Counter[str]:
         """Writes the manifest, and returns the counts of the whole folder."""
         self._check_ours()
-        inputs, parts = self._inputs(), self._parts()
+        inputs, parts = stored_inputs(self.place), self._parts()
         if short := [known for known in inputs if known.parts != len(parts[known.name])]:
             raise MelRayError(
                 f"{short[0].files[0].uri} is not wholly linked: another job is writing to {self.place} too. "

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from mel_ray.data.manifests import is_finished, read_manifest
 from mel_ray.data.storage import Location, is_hidden
 from mel_ray.errors import MelRayError
-from mel_ray.output.folder import JOB
+from mel_ray.output.folder import JOB, stored_inputs
 
 
 def _files(place: Location) -> list[Location]:
@@ -22,6 +22,18 @@ def _files(place: Location) -> list[Location]:
     if names == []:
         raise MelRayError(f"{place} holds no links. Name the --out folder of `mel-ray link`.")
     return [place] if names is None else [place / name for name in names]
+
+
+def as_linked(files: list[Location], place: Location) -> list[Location]:
+    """Files that were linked into `place` keep the names from which their documents' ids were made."""
+    inputs = stored_inputs(place) if place.is_folder() else []
+    linked = {state.uri: state.location() for known in inputs for state in known.files}
+    return [linked.get(str(file), file) for file in files]
+
+
+def check_outside(out: Location, links: Location) -> None:
+    if out.is_within(links):
+        raise MelRayError(f"{out} lies inside the links, which could then not be read as Parquet. Write it elsewhere.")
 
 
 def link_columns(place: Location) -> list[str]:
