@@ -24,16 +24,19 @@ def _file_hash(file: Path | None) -> str | None:
     return Location.of(file).content_hash() if file else None
 
 
-def folder_hash(folder: Path) -> str:
+def _hashes_in(folder: Path) -> dict[str, str | None]:
     files = (file for file in sorted(folder.rglob("*")) if file.suffix in (".json", ".safetensors", ".bin"))
-    return fingerprint([(str(file.relative_to(folder)), _file_hash(file)) for file in files])
+    return {str(file.relative_to(folder)): _file_hash(file) for file in files}
 
 
-def _ranker_for(folder: Path) -> str:
+def _folder_id(hashes: dict[str, str | None]) -> dict[str, str]:
+    return {"hash": fingerprint(list(hashes.items()))}
+
+
+def _ranker_for(hashes: dict[str, str | None]) -> str:
     """A whole copy of a documented encoder links as the one from the hub does."""
-    weights = folder / "model.safetensors"
-    whole = weights.exists() and (folder / "modules.json").exists()
-    return _RANKERS_BY_WEIGHTS.get(Location.of(weights).content_hash(), "any") if whole else "any"
+    weights = hashes.get("model.safetensors")
+    return _RANKERS_BY_WEIGHTS.get(weights, "any") if weights and "modules.json" in hashes else "any"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +58,8 @@ class Model:
             if is_finished(place) or (place / RUNS).exists():
                 return cls.load(place)
             folder = model_files(str(place.on_this_node(fingerprint(place.file_sizes()))))
-            return cls._untrained({"hash": folder_hash(folder)}, folder, _ranker_for(folder))
+            hashes = _hashes_in(folder)
+            return cls._untrained(_folder_id(hashes), folder, _ranker_for(hashes))
         if not place.is_local or name.startswith(("/", ".", "~")):
             raise MelRayError(f"The model folder {place} does not exist. Check the path.")
         name = next((known for known in _SHIPPED_RANKERS if known == f"sentence-transformers/{name}"), name)
@@ -81,7 +85,7 @@ class Model:
         )
 
     def with_encoder(self, folder: Path) -> "Model":
-        return replace(self, encoder={"hash": folder_hash(folder)}, encoder_folder=folder)
+        return replace(self, encoder=_folder_id(_hashes_in(folder)), encoder_folder=folder)
 
     def encoder_files(self) -> Path | None:
         if self.encoder is None or self.encoder_folder is not None:

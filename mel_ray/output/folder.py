@@ -100,16 +100,16 @@ class LinkFolder:
         named = set(map(str, files))
         gone = [state for known in inputs for state in known.files if state.uri not in named]
         moves = find_moves(gone, unseen)
-        tasks = []
+        tasks, earlier = [], []
         for known in inputs:
             if (moved := known.moved(moves)) != known:
                 write_json(self._record(known.name), moved.fields())
+            places = [state.location() for state in moved.files]
+            earlier += places
             if known.parts is None or len(parts[known.name]) < known.parts:
-                places = [state.location() for state in moved.files]
                 if lost := [file for file, state in zip(places, moved.files, strict=True) if not state.holds(file)]:
                     raise MelRayError(f"{lost[0]} is only partly linked, and is now gone or changed. {_REMEDY}")
                 tasks.append(Task(known.name, places, frozenset(parts[known.name])))
-        earlier = [state.location() for known in inputs for state in known.moved(moves).files]
         return tasks + list(new_tasks(told_apart(list(unseen.values()), earlier), {known.name for known in inputs}))
 
     def _forget(self, name: str, numbers: set[int]) -> None:
