@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 FAST = sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
 
-.PHONY: install demo test lint
+.PHONY: install demo quick test lint
 
 install: $(VENV)/installed
 
@@ -15,6 +15,9 @@ $(VENV)/installed: pyproject.toml constraints.txt
 demo: install
 	$(BIN)/mel-ray link examples/documents.jsonl --kb examples/entities.jsonl --model $(FAST) --out out/demo --overwrite
 	$(BIN)/python examples/show_links.py out/demo
+
+quick: install
+	$(BIN)/pytest -m 'not slow'
 
 test: install
 	$(BIN)/pytest

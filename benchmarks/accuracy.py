@@ -5,7 +5,7 @@ from pathlib import Path
 import typer
 
 from benchmarks.commands import evaluate, mel_ray
-from benchmarks.workspace import BENCHMARKS, DEFAULT_WORK, ENCODERS, Workspace, markdown
+from recipes.workspace import BENCHMARKS, DEFAULT_WORK, ENCODERS, Workspace, markdown
 
 TRAINED = ("bible", "wikipedia", "hipe")
 _WITH_TARGET_TEXT = ("bible",)

@@ -13,16 +13,16 @@ import torch
 import typer
 
 from benchmarks.training_runs import TARGETS, train_on_bible
-from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown
-from mel_ray.data.manifests import fingerprint
-from mel_ray.data.records import NIL
-from mel_ray.data.storage import Location
-from mel_ray.dense.folders import for_inference, load_encoder
-from mel_ray.dense.hardware import best_device
-from mel_ray.dense.hub import model_files
+from mel_ray.encoder.folders import for_inference, load_encoder
+from mel_ray.hardware import best_device
+from mel_ray.model.hub import model_files
+from mel_ray.records.fields import NIL
 from mel_ray.settings import FAST_MODEL, Recipe
-from mel_ray.training.examples import Example, mention_lottery
-from mel_ray.training.step import encode_examples
+from mel_ray.storage.location import Location
+from mel_ray.storage.manifests import fingerprint
+from mel_ray.training.encoder.examples import Example, mention_fraction
+from mel_ray.training.encoder.step import encode_examples
+from recipes.workspace import DEFAULT_WORK, Workspace, markdown
 
 LANGUAGES = ("en", *TARGETS)
 MEASURES = ("recall_at_1", "accuracy", "precision", "recall", "f1")
@@ -66,7 +66,7 @@ SETUPS = (
 
 def _sample(space: Workspace, split: str, lang: str) -> list[Example]:
     documents = space.documents("bible", split, lang)
-    examples = [Example.of(doc, one, mention_lottery(doc, one, 0)) for doc in documents for one in doc.mentions]
+    examples = [Example.of(doc, one, mention_fraction(doc, one, 0)) for doc in documents for one in doc.mentions]
     return sorted(examples, key=lambda example: example.draw)[:_MENTIONS]
 
 
@@ -82,7 +82,7 @@ def _scores(gold: np.ndarray, nearest: np.ndarray, cosines: np.ndarray, threshol
 @torch.no_grad()
 def dense_scores(space: Workspace, encoder) -> tuple[dict, dict]:
     """By split and language; and some vectors of each language, for the picture."""
-    entities, trained = list(space.entities("bible")), encoder.reading.trained
+    entities, trained = list(space.entities("bible")), encoder.config.trained
     # An untrained encoder retrieves by names alone, as it does in the linker; that is far better for it.
     table = (
         encoder.entities([one.text() for one in entities]) if trained else encoder.names([one.name for one in entities])

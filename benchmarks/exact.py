@@ -6,18 +6,18 @@ from statistics import fmean
 
 import typer
 
-from benchmarks.workspace import BENCHMARKS, DEFAULT_WORK, ENCODERS, Workspace, markdown
 from mel_ray import Linker
-from mel_ray.index.catalog import Catalog
-from mel_ray.model import Model
-from mel_ray.refit.dev import accuracy_by_language
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.model.folder import Model
 from mel_ray.settings import LinkOptions
+from mel_ray.training.dev import accuracy_by_language
+from recipes.workspace import BENCHMARKS, DEFAULT_WORK, ENCODERS, Workspace, markdown
 
 
 def _accuracy(space: Workspace, encoder: str, benchmark: str, indexing: dict, linking: dict) -> float:
     name, kb = BENCHMARKS[benchmark]
-    catalog = Catalog.mapped(space.index(kb, encoder, **indexing))
-    linker = Linker(Model.named(ENCODERS[encoder]), catalog, LinkOptions(**linking))
+    index = ShardedIndex.mapped(space.index(kb, encoder, **indexing))
+    linker = Linker(Model.named(ENCODERS[encoder]), index, LinkOptions(**linking))
     return fmean(accuracy_by_language(linker, space.documents(name, "test")).values())
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import typer
 
 from benchmarks.commands import mel_ray
-from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown
+from recipes.workspace import DEFAULT_WORK, Workspace, markdown
 
 _COPIES = {"wikidata": 60, "wikipedia": 6}
 

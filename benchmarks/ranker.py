@@ -4,6 +4,7 @@ They use the fast model, and run the linker's own ranking stages on test candida
 """
 
 import random
+from collections import defaultdict
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -11,16 +12,17 @@ from statistics import fmean
 
 import typer
 
-from benchmarks.fit_rankers import SCHEDULE, accuracy, accuracy_by_language, exam, fit
-from benchmarks.lessons import Classroom, LabelledSet, training_sets
-from benchmarks.workspace import BENCHMARKS, DEFAULT_WORK, Workspace, markdown
-from mel_ray.data.documents import Document
-from mel_ray.model import SHIPPED
-from mel_ray.ranking.fit import Lesson, fit_ranker
-from mel_ray.ranking.lessons import rewritten
-from mel_ray.ranking.priors import Priors, count_links
+from mel_ray.candidates.priors import Priors, count_links
+from mel_ray.model.folder import SHIPPED
 from mel_ray.ranking.ranker import Ranker
-from mel_ray.refit.ranker import refit_schedule
+from mel_ray.records.documents import Document
+from mel_ray.training.augmentation import rewritten
+from mel_ray.training.ranker.fit import TrainingBatch, fit_ranker
+from mel_ray.training.ranker.refit import refit_schedule
+from recipes.candidate_cache import CandidateCache
+from recipes.rankers import SCHEDULE, fit
+from recipes.training_sets import LabelledSet, training_sets
+from recipes.workspace import BENCHMARKS, DEFAULT_WORK, Workspace, markdown
 
 FEATURE_CLASSES = {
     "the name model": ("name.spelling_cosine", "name.spelling_cosine_gap", "name.spelling_share"),
@@ -35,13 +37,33 @@ FEATURE_CLASSES = {
 _MAIN_SETS = ("bible", "bible-respelled", "wikipedia", "wikipedia-no-names", "hipe", "translated-25000", "titles")
 
 
+def evaluation_batches(cached: CandidateCache, benchmark: str, split: str) -> list[TrainingBatch]:
+    name, kb = BENCHMARKS[benchmark]
+    return cached.batches(LabelledSet(f"{benchmark}-{split}", benchmark, kb, cached.space.documents(name, split), 1))
+
+
+def accuracy_by_language(batches: list[TrainingBatch], ranker: Ranker) -> dict[str, float]:
+    right = defaultdict(list)
+    for batch in batches:
+        batch.linker.ranker = ranker
+        links = batch.linker.rank(batch.candidates, "labelled").to_pydict()
+        for mention, lang, answer in zip(batch.candidates.mentions, links["lang"], links["entity_id"], strict=True):
+            if mention.entity:
+                right[lang].append(mention.entity == answer)
+    return {lang: fmean(found) for lang, found in sorted(right.items())}
+
+
+def accuracy(batches: list[TrainingBatch], ranker: Ranker) -> float:
+    return fmean(accuracy_by_language(batches, ranker).values())
+
+
 def _shipped(name: str) -> Ranker:
     return Ranker.load(SHIPPED / f"ranker-{name}.safetensors")
 
 
-def _scores(room: Classroom, ranker: Ranker, benchmarks=BENCHMARKS) -> dict[str, float]:
-    scores = {benchmark: accuracy(exam(room, benchmark, "test"), ranker) for benchmark in benchmarks}
-    room.save()
+def _scores(cached: CandidateCache, ranker: Ranker, benchmarks=BENCHMARKS) -> dict[str, float]:
+    scores = {benchmark: accuracy(evaluation_batches(cached, benchmark, "test"), ranker) for benchmark in benchmarks}
+    cached.save()
     return scores
 
 
@@ -55,36 +77,38 @@ def _table(title: str, rows: dict[str, dict]) -> None:
 def encoders(space: Workspace) -> None:
     rows = {}
     for ranker, encoder in (("minilm", "minilm"), ("any", "minilm"), ("names", "names")):
-        room = Classroom(space, encoder)
-        rows[f"{encoder}, ranker-{ranker}"] = space.result(f"ranker/{ranker}", lambda: _scores(room, _shipped(ranker)))  # noqa: B023
+        cached = CandidateCache(space, encoder)
+        rows[f"{encoder}, ranker-{ranker}"] = space.result(
+            f"ranker/{ranker}", lambda: _scores(cached, _shipped(ranker))
+        )
     _table("encoder", rows)
 
 
-def _without(room: Classroom, benchmark: str) -> Ranker:
-    file = room.space.work / "results" / f"ranker-without-{benchmark}.safetensors"
+def _without(cached: CandidateCache, benchmark: str) -> Ranker:
+    file = cached.space.work / "results" / f"ranker-without-{benchmark}.safetensors"
     if not file.exists():
-        fit([room], leave_out=benchmark).save(file)
+        fit([cached], leave_out=benchmark).save(file)
     return Ranker.load(file)
 
 
 def unseen(space: Workspace) -> None:
-    room, row = Classroom(space, "minilm"), {}
+    cached, row = CandidateCache(space, "minilm"), {}
     for left_out in ("bible", "wikipedia", "hipe"):
         own = [name for name, (documents, _) in BENCHMARKS.items() if documents == left_out]
-        row |= space.result(f"ranker/without-{left_out}", lambda: _scores(room, _without(room, left_out), own))  # noqa: B023
+        row |= space.result(f"ranker/without-{left_out}", lambda: _scores(cached, _without(cached, left_out), own))
     _table("", {"fitted without it": row})
 
 
 def features(space: Workspace) -> None:
     """Nine fits, so each is a short one on a few of the sets."""
-    room = Classroom(space, "minilm")
+    cached = CandidateCache(space, "minilm")
 
     @cache
-    def lessons() -> list[Lesson]:
-        return [lesson for one in training_sets(space) if one.name in _MAIN_SETS for lesson in room.lessons(one)]
+    def batches() -> list[TrainingBatch]:
+        return [batch for one in training_sets(space) if one.name in _MAIN_SETS for batch in cached.batches(one)]
 
     def measure(without: tuple[str, ...]) -> dict[str, float]:
-        return _scores(room, fit_ranker(lessons(), replace(SCHEDULE, steps=1200), without=without))
+        return _scores(cached, fit_ranker(batches(), replace(SCHEDULE, steps=1200), without=without))
 
     rows = {
         name: space.result(f"ranker/without-{name}", partial(measure, without))
@@ -93,38 +117,40 @@ def features(space: Workspace) -> None:
     _table("without", rows)
 
 
-def _refitted(room: Classroom, documents: list[Document], name: str) -> dict[str, float]:
+def _refitted(cached: CandidateCache, documents: list[Document], name: str) -> dict[str, float]:
     """As `mel-ray train --ranker-only` does, from a ranker that never saw `bible`."""
     plain = LabelledSet(name, "bible", "bible", documents, 1, with_priors=True)
     sets = plain, replace(plain, name=f"{name}-respelled", respelled=True)
-    lessons = [replace(lesson, weight=1) for own in sets for lesson in room.lessons(own)]
+    batches = [replace(batch, weight=1) for own in sets for batch in cached.batches(own)]
     labels = sum(len(document.mentions) for document in documents)
-    ranker = fit_ranker(lessons, refit_schedule(labels), start=_without(room, "bible"))
-    test = LabelledSet(f"{name}-test", "bible", "bible", room.space.documents("bible", "test"), 1)
-    scores = accuracy_by_language(room.lessons(test, Priors.of(count_links(documents))), ranker)
-    room.save()
+    ranker = fit_ranker(batches, refit_schedule(labels), start=_without(cached, "bible"))
+    test = LabelledSet(f"{name}-test", "bible", "bible", cached.space.documents("bible", "test"), 1)
+    scores = accuracy_by_language(cached.batches(test, Priors.of(count_links(documents))), ranker)
+    cached.save()
     return {"labels": labels, "en": scores.pop("en"), "the others": fmean(scores.values())}
 
 
 def labels(space: Workspace) -> None:
-    room, chapters = Classroom(space, "minilm"), space.documents("bible", "train")
+    cached, chapters = CandidateCache(space, "minilm"), space.documents("bible", "train")
     random.Random(0).shuffle(chapters)
     rows = {
-        str(count): space.result(f"ranker/labels-{count}", lambda: _refitted(room, chapters[:count], f"labels-{count}"))  # noqa: B023
+        str(count): space.result(
+            f"ranker/labels-{count}", lambda: _refitted(cached, chapters[:count], f"labels-{count}")
+        )
         for count in (4, 16, 40, 150)
     }
     _table("English chapters", rows)
 
 
 def languages(space: Workspace) -> None:
-    room = Classroom(space, "minilm")
+    cached = CandidateCache(space, "minilm")
 
     def fitted_on(lang: str) -> dict[str, float]:
         own = LabelledSet(
             f"only-{lang}", "wikipedia", "wikidata-no-names", space.documents("wikipedia", "train", lang), 1
         )
-        ranker = fit_ranker(room.lessons(own), replace(SCHEDULE, steps=300, pull=5e-3))
-        return accuracy_by_language(exam(room, "wikipedia-no-names", "test"), ranker)
+        ranker = fit_ranker(cached.batches(own), replace(SCHEDULE, steps=300, decay=5e-3))
+        return accuracy_by_language(evaluation_batches(cached, "wikipedia-no-names", "test"), ranker)
 
     rows = {
         lang: space.result(f"ranker/only-{lang}", partial(fitted_on, lang)) for lang in ("el", "en", "ja", "mr", "vi")
@@ -133,7 +159,7 @@ def languages(space: Workspace) -> None:
 
 
 def transliteration(space: Workspace) -> None:
-    room, names = Classroom(space, "minilm"), {entity.id: entity.name for entity in space.entities("bible")}
+    cached, names = CandidateCache(space, "minilm"), {entity.id: entity.name for entity in space.entities("bible")}
 
     def perfect() -> dict[str, float]:
         documents = [
@@ -141,11 +167,11 @@ def transliteration(space: Workspace) -> None:
             for one in space.documents("bible", "test")
         ]
         return accuracy_by_language(
-            room.lessons(LabelledSet("perfect", "bible", "bible", documents, 1)), _shipped("minilm")
+            cached.batches(LabelledSet("perfect", "bible", "bible", documents, 1)), _shipped("minilm")
         )
 
     written = space.result(
-        "ranker/written", lambda: accuracy_by_language(exam(room, "bible", "test"), _shipped("minilm"))
+        "ranker/written", lambda: accuracy_by_language(evaluation_batches(cached, "bible", "test"), _shipped("minilm"))
     )
     _table("bible", {"as written": written, "the gold's English name": space.result("ranker/perfect", perfect)})
 

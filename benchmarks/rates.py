@@ -10,9 +10,9 @@ import typer
 
 from benchmarks.commands import MEL_RAY, mel_ray
 from benchmarks.speed import indexing, linking, wikidata_index
-from benchmarks.workspace import DEFAULT_WORK, ENCODERS, Workspace, write_lines
 from mel_ray import Linker
 from mel_ray.settings import FAST_MODEL, Recipe
+from recipes.workspace import DEFAULT_WORK, ENCODERS, Workspace, write_lines
 
 _STEPS = 40
 
@@ -58,7 +58,7 @@ def _training(space: Workspace) -> dict:
 def main(data: Path, work: Path = DEFAULT_WORK) -> None:
     space = Workspace(data, work)
     for name, measure in (("update", _updating), ("raw text", _raw_text), ("training", _training)):
-        print(f"{name}:", space.result(f"rates/{name}", lambda: measure(space)))  # noqa: B023
+        print(f"{name}:", space.result(f"rates/{name}", lambda: measure(space)))
     entities = sum(1 for _ in space.entities("wikidata"))
     for encoder in ENCODERS:
         cost = indexing(space, encoder)

@@ -9,14 +9,14 @@ import typer
 
 from benchmarks.accuracy import built_index
 from benchmarks.commands import evaluate, mel_ray
-from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
-from mel_ray.clustering.nil import cluster, nil_surfaces
-from mel_ray.data.hashes import lottery
-from mel_ray.data.records import NIL
-from mel_ray.model import Model
+from mel_ray.clustering.nil import cluster, nil_names
+from mel_ray.hashes import hash_fraction
+from mel_ray.model.folder import Model
 from mel_ray.names.keys import native_key
-from mel_ray.names.spelling import SpellingModel
+from mel_ray.names.name_model import NameModel
+from mel_ray.records.fields import NIL
 from mel_ray.settings import DEFAULT_MODEL, NO_ENCODER
+from recipes.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
 
 _REMOVED_SHARE = 0.25
 
@@ -38,13 +38,13 @@ def b_cubed(gold: Sequence[Hashable], groups: Sequence[Hashable]) -> dict[str, f
 
 def clustering(space: Workspace, split: str) -> dict:
     """Over the mentions of removed entities that were answered NIL: the other NILs have no identity in the labels."""
-    removed = {entity.id for entity in space.entities("bible") if lottery(entity.id, 7) < _REMOVED_SHARE}
+    removed = {entity.id for entity in space.entities("bible") if hash_fraction(entity.id, 7) < _REMOVED_SHARE}
     kb = space.kb_file("bible-thinned", lambda: (one for one in space.entities("bible") if one.id not in removed))
     links, documents = space.work / "raw" / f"thinned-{split}", space.data / "bible" / split
-    # Reading context would take most of the time, and decides among namesakes rather than about NIL.
+    # EncoderConfig context would take most of the time, and decides among namesakes rather than about NIL.
     mel_ray("link", documents, "--kb", kb, "--out", links, "--overwrite", "--set", "context=none")
     table = pq.read_table(links)
-    groups = cluster(nil_surfaces(table.to_batches()), SpellingModel.load(Model.named(NO_ENCODER).spelling))
+    groups = cluster(nil_names(table.to_batches()), NameModel.load(Model.named(NO_ENCODER).name_model))
     group_of = {surface.key: number for number, group in enumerate(groups) for surface in group}
     labels = {
         (doc.id, one.start, one.end): one.entity for doc in space.documents("bible", split) for one in doc.mentions

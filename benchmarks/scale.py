@@ -14,21 +14,23 @@ import typer
 from benchmarks import synthetic
 from benchmarks.commands import measured, mel_ray
 from benchmarks.speed import wikidata_index
-from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
 from mel_ray import Linker
-from mel_ray.data.storage import Location
-from mel_ray.dense.index_writer import RECALL_AT, write_index
-from mel_ray.dense.quantised import Codes, Vectors, as_vectors, in_blocks
-from mel_ray.dense.search import Effort, VectorSearch
-from mel_ray.index.catalog import Catalog
-from mel_ray.index.folder import SHARDS, IndexVersion
+from mel_ray.candidates.retrievers import term_queries
+from mel_ray.candidates.surfaces import Surface
+from mel_ray.index.folder import IndexVersion
+from mel_ray.index.manifest import SHARDS
 from mel_ray.index.shard import VectorQuery
-from mel_ray.names.spelling import Spelling
-from mel_ray.ranking.shortlists import Surface, term_queries
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.index.vectors.quantised import Codes, Vectors, as_vectors, in_blocks
+from mel_ray.index.vectors.search import VectorSearch
+from mel_ray.index.vectors.writer import RECALL_AT, write_index
+from mel_ray.names.name_model import Spelling
 from mel_ray.settings import LinkOptions
+from mel_ray.storage.location import Location
+from recipes.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
 
 _QUERIES, _RECALL_QUERIES = 1000, 100
-_ROWS_A_SEARCH = 32
+_ROWS_PER_SEARCH = 32
 
 
 def _repeated(space: Workspace, wanted: int) -> dict:
@@ -53,9 +55,9 @@ def recall(index: IndexVersion, kind: str, queries: Vectors) -> float:
     """Of the 100 nearest vectors in all shards. One that ties with the hundredth counts as found."""
     found, exact = [], []
     for entry in index.shards:
-        folder = (index.place / SHARDS / entry["name"]).on_this_node()
+        folder = (index.place / SHARDS / entry.name).on_this_node()
         codes = np.asarray(np.load(folder / f"{kind}.npy", mmap_mode="r"))
-        search = VectorSearch(folder / f"{kind}.faiss", codes, Effort.of(entry["search"][kind]))
+        search = VectorSearch(folder / f"{kind}.faiss", codes, entry.search[kind].params)
         found.append(np.sort(search.search(queries, RECALL_AT)[1])[:, -RECALL_AT:])
         exact += (faiss.knn(queries, block, RECALL_AT, faiss.METRIC_INNER_PRODUCT)[0] for block in in_blocks(codes))
     cut = np.sort(np.hstack(exact))[:, -RECALL_AT, None] - 1e-5
@@ -65,9 +67,9 @@ def recall(index: IndexVersion, kind: str, queries: Vectors) -> float:
 def _at_size(codes: Codes, queries: Vectors) -> dict:
     with tempfile.TemporaryDirectory() as folder:
         entry = write_index(codes, file := Path(folder, "index"), compressed=True)
-        search, threads = VectorSearch(file, codes, Effort.of(entry)), faiss.omp_get_max_threads()
+        search, threads = VectorSearch(file, codes, entry.params), faiss.omp_get_max_threads()
         faiss.omp_set_num_threads(1)
-        milliseconds = _milliseconds(lambda: search.search(queries, _ROWS_A_SEARCH), len(queries))
+        milliseconds = _milliseconds(lambda: search.search(queries, _ROWS_PER_SEARCH), len(queries))
         faiss.omp_set_num_threads(threads)
     return {"vectors": len(codes), "ms": milliseconds}
 
@@ -75,15 +77,15 @@ def _at_size(codes: Codes, queries: Vectors) -> dict:
 def _real(space: Workspace) -> dict:
     """Real mentions among real vectors, which cluster less kindly than drawn ones: all of them, and a tenth."""
     place, rows = wikidata_index(space), {}
-    index, shortlister = IndexVersion.current(Location.of(place)), Linker.load(place).shortlister
+    index, linker = IndexVersion.current(Location.of(place)), Linker.load(place)
     texts = sorted({one.surface(mention) for one in space.documents("wikipedia", "test") for mention in one.mentions})
     texts = texts[:: len(texts) // _QUERIES]
     for kind, vectors in (
-        ("names", shortlister.encoder.names(texts)),
-        ("spellings", shortlister.spelling.encode(list(map(Spelling.of, texts)))),
+        ("names", linker.encoder.names(texts)),
+        ("spellings", linker.name_model.encode(list(map(Spelling.of, texts)))),
     ):
         queries = as_vectors(vectors[vectors.any(1)])
-        codes = np.concatenate([np.load(place / SHARDS / entry["name"] / f"{kind}.npy") for entry in index.shards])
+        codes = np.concatenate([np.load(place / SHARDS / entry.name / f"{kind}.npy") for entry in index.shards])
         sizes = [_at_size(some, queries) for some in (codes[::10].copy(), codes)]
         rows[kind] = {"recall@100": recall(index, kind, queries)} | {
             f"ms in {one['vectors']:,}": one["ms"] for one in sizes
@@ -106,15 +108,15 @@ def _milliseconds(search, queries: int = _QUERIES) -> float:
 
 def _searched(place: Path) -> dict:
     index, rng = IndexVersion.current(Location.of(place)), np.random.default_rng(2**31)
-    catalog, vectors = Catalog.mapped(index), synthetic.vectors("names", _QUERIES, rng)
+    sharded, vectors = ShardedIndex.mapped(index), synthetic.vectors("names", _QUERIES, rng)
     surfaces = list(map(Surface.of, synthetic.names(_QUERIES, rng)))
     found = recall(index, "names", vectors[:_RECALL_QUERIES])
     faiss.omp_set_num_threads(1)
     return {
         "disk GiB": sum(index.shard_bytes()) / 2**30,
         "recall@100": found,
-        "dense ms": _milliseconds(lambda: catalog.search([VectorQuery("names", vectors, LinkOptions().dense_k)])),
-        "names ms": _milliseconds(lambda: catalog.search(list(term_queries(catalog, surfaces).values()))),
+        "dense ms": _milliseconds(lambda: sharded.search([VectorQuery("names", vectors, LinkOptions().dense_k)])),
+        "names ms": _milliseconds(lambda: sharded.search(list(term_queries(sharded, surfaces).values()))),
     }
 
 

@@ -14,11 +14,11 @@ import typer
 from sentence_transformers import SentenceTransformer
 
 from benchmarks.commands import measured, mel_ray
-from benchmarks.workspace import DEFAULT_WORK, ENCODERS, Workspace, markdown
-from mel_ray.data.documents import Document
-from mel_ray.data.records import NIL
-from mel_ray.dense.hub import model_files
+from mel_ray.model.hub import model_files
+from mel_ray.records.documents import Document
+from mel_ray.records.fields import NIL
 from mel_ray.settings import FAST_MODEL
+from recipes.workspace import DEFAULT_WORK, ENCODERS, Workspace, markdown
 
 _SAMPLE, _WINDOW, _TOP = 768, 64, 100
 _PEER_SHARE = 0.01

@@ -1,6 +1,6 @@
 """The index job on made-up names, with drawn vectors for encoded ones: python -m benchmarks.synthetic N OUT"""
 
-from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 
@@ -10,16 +10,15 @@ import pyarrow.parquet as pq
 import torch
 import typer
 
-from benchmarks.workspace import write_lines
-from mel_ray.data.hashes import text_hash
-from mel_ray.data.storage import Location
-from mel_ray.dense.quantised import Vectors, cache_file, ensure_codes
-from mel_ray.distributed.index import RayEngine
-from mel_ray.distributed.runtime import plan_for, ray_session
-from mel_ray.distributed.stages import Stream
-from mel_ray.index.build import EncoderPlan, IndexBuild
-from mel_ray.index.parts import read_table
+from mel_ray.distributed.executor import RayExecutor
+from mel_ray.distributed.runtime import plan_for
+from mel_ray.hashes import text_hash
+from mel_ray.index.chunks import read_table
+from mel_ray.index.vectors.quantised import Vectors, cache_file, ensure_codes
+from mel_ray.jobs.index import IndexBuild
 from mel_ray.settings import FAST_MODEL, IndexSettings
+from mel_ray.storage.location import Location
+from recipes.workspace import write_lines
 
 SHARDS = 8
 _DIMENSIONS = {"names": 384, "spellings": 128}
@@ -67,9 +66,11 @@ def _draw(table: Location, cache: Location) -> tuple[Location, dict[str, Locatio
     return table, files
 
 
-class _Drawing(RayEngine):
-    def encode(self, plan: EncoderPlan, tables: Sequence[Location]) -> Iterator[tuple[Location, dict[str, Location]]]:
-        return iter(Stream.of(tables, self._plan).in_actors(lambda: partial(_draw, cache=plan.cache)))
+class _Drawing(RayExecutor):
+    cache: Location
+
+    def map_with_model(self, items, load, **options):
+        return super().map_with_model(items, partial(partial, _draw, cache=self.cache), **options)
 
 
 def main(count: int, out: Path) -> None:
@@ -79,8 +80,11 @@ def main(count: int, out: Path) -> None:
         table = pa.table({"id": ids, "name": names(len(ids), np.random.default_rng(first))})
         pq.write_table(table, folder / f"{first:09d}.parquet")
     settings = IndexSettings(entities=str(folder), out=str(out / "index"), model=FAST_MODEL, shards=SHARDS)
-    with ray_session():
-        IndexBuild(settings).run(_Drawing(plan_for(settings)))
+    with ExitStack() as cleanup:
+        executor = _Drawing(plan_for(settings), cleanup)
+        executor.cache = Location.of(out / "vectors")
+        cleanup.callback(executor.cache.delete)
+        IndexBuild(settings).run(executor)
 
 
 if __name__ == "__main__":

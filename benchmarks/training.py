@@ -9,10 +9,10 @@ from benchmarks.accuracy import by_default, link_and_score
 from benchmarks.commands import mel_ray
 from benchmarks.critic import UNTRAINED, dense_scores, run
 from benchmarks.training_runs import TARGETS
-from benchmarks.workspace import DEFAULT_WORK, Workspace, markdown
-from mel_ray.dense.folders import load_for_inference
-from mel_ray.model import Model
+from mel_ray.encoder.folders import load_for_inference
+from mel_ray.model.folder import Model
 from mel_ray.settings import FAST_MODEL
+from recipes.workspace import DEFAULT_WORK, Workspace, markdown
 
 
 def _train(space: Workspace, model: Path) -> dict:

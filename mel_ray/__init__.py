@@ -7,7 +7,7 @@ from mel_ray.errors import MelRayError
 if TYPE_CHECKING:
     from mel_ray.linker import Linker
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Linker", "MelRayError"]
 
 

@@ -18,5 +18,5 @@ def compiled(function: Function) -> Function:
 
 
 def compiled_in_place(function: Function) -> Function:
-    """For a function that allocates nothing: its many views of arrays then count no references."""
+    """For a function that allocates nothing: it then skips reference counting for its many array views."""
     return cast(Function, numba.njit(function, fastmath=_REORDERED, _nrt=False, **_OPTIONS))

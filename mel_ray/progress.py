@@ -1,7 +1,10 @@
-"""Progress as log lines, which read the same in a terminal and in a cluster job's log."""
+"""Progress as log lines, which read the same in a terminal and in a cluster job's log, and stage timers."""
 
 import logging
 import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger(__name__)
 
@@ -25,3 +28,23 @@ class Meter:
             total = f" of {self._total:,}" if self._total else ""
             rate = (self._done - self._before) / (now - self._started)
             log.info(f"{self._done:,}{total} {self._what}, {rate:,.1f} a second{note}")
+
+
+class StageTimer:
+    """Seconds spent in each named stage. A stage within another counts only for the inner one."""
+
+    def __init__(self) -> None:
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self._open: list[str] = []
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        self._open.append(stage)
+        try:
+            yield
+        finally:
+            spent = time.perf_counter() - started
+            self.seconds[self._open.pop()] += spent
+            if self._open:
+                self.seconds[self._open[-1]] -= spent

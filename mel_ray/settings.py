@@ -30,6 +30,8 @@ def check_fields(columns: Mapping[str, str], fields: Sequence[str]) -> None:
 
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Precision = Literal["auto", "int8", "float32", "bfloat16", "float16"]
+Search = Literal["auto", "exact", "compressed"]
+ShardMode = Literal["auto", "mapped", "actors"]
 Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -61,7 +63,7 @@ class JobSettings(Text):
     kb_columns: dict[str, str] = {}
     max_rejected: Share = 0.05
     shards: int | None = Field(None, ge=1, le=4096)
-    search: Literal["auto", "exact", "compressed"] = "auto"
+    search: Search = "auto"
     vector_cache: str | None = None
     address: str | None = None
 
@@ -71,11 +73,15 @@ class JobSettings(Text):
         check_fields(self.kb_columns, ENTITY_FIELDS)
         return self
 
+    @property
+    def asks_for_workers(self) -> bool:
+        return bool(self.workers or self.cpus_per_worker or self.gpus_per_worker)
+
     def for_index(self, entities: list[str], out: str, **changes: Any) -> "IndexSettings":
         """The index that this job builds on its way."""
         shared = self.model_dump(include=set(JobSettings.model_fields) - {"kb_encoding", "kb_columns"})
-        own = {"entities": entities, "out": out, "encoding": self.kb_encoding, "columns": self.kb_columns}
-        return IndexSettings(**shared | own | changes)
+        specific = {"entities": entities, "out": out, "encoding": self.kb_encoding, "columns": self.kb_columns}
+        return IndexSettings(**shared | specific | changes)
 
 
 class IndexSettings(JobSettings):
@@ -104,7 +110,7 @@ class LinkSettings(JobSettings, LinkOptions):
     documents: Texts = Field(min_length=1)
     index: str | None = None
     kb: Texts = []
-    shard_mode: Literal["auto", "mapped", "actors"] = "auto"
+    shard_mode: ShardMode = "auto"
     part_kib: int = Field(128, ge=1, le=65536)
 
     @model_validator(mode="after")
@@ -114,6 +120,10 @@ class LinkSettings(JobSettings, LinkOptions):
         if self.index and (stray := self.model_fields_set & {"model", "shards", "search", "kb_columns"}):
             raise ValueError(f"{min(stray)} goes with --kb; an index keeps the one that it was built with")
         return self
+
+    @property
+    def asks_for_workers(self) -> bool:
+        return super().asks_for_workers or self.shard_mode == "actors"
 
     def options(self) -> LinkOptions:
         return LinkOptions(**self.model_dump(include=set(LinkOptions.model_fields)))

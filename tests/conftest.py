@@ -1,3 +1,4 @@
+import logging
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -5,13 +6,20 @@ from pathlib import Path
 import pytest
 
 from mel_ray.cli.app import main
-from mel_ray.distributed.runtime import embedded_ray, this_machine, use_threads
-from mel_ray.index.build import IndexBuild, ThisProcess
+from mel_ray.distributed.runtime import embedded_ray, this_machine
+from mel_ray.jobs.index import run_index
 from mel_ray.linker import Linker
+from mel_ray.process import use_threads
 from mel_ray.settings import FAST_MODEL, IndexSettings
 from tests import samples
 
 use_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"shared_ray", "cluster"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @dataclass
@@ -34,7 +42,9 @@ def cli(capsys, monkeypatch):
         assert ran.code == code, ran.out + ran.err
         return ran
 
-    return run
+    yield run
+    logging.getLogger("mel_ray").handlers.clear()  # Its handler writes to this test's capture.
+    logging.getLogger("mel_ray").propagate = True
 
 
 @pytest.fixture(scope="session")
@@ -46,9 +56,7 @@ def shared_ray():
 def build_index(folder, entities, model="none", **settings):
     """Without Ray, by the same stages. `entities` is a file, or their records."""
     file = entities if isinstance(entities, Path) else samples.write_lines(folder / "entities.jsonl", entities)
-    IndexBuild(IndexSettings(entities=[str(file)], out=str(folder / "index"), model=str(model), **settings)).run(
-        ThisProcess()
-    )
+    run_index(IndexSettings(entities=[str(file)], out=str(folder / "index"), model=str(model), **settings))
     return folder / "index"
 
 

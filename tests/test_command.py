@@ -31,6 +31,23 @@ def test_help_loads_neither_ray_nor_torch():
     assert done.returncode == 0 and "typer" in loaded and not {"ray", "torch", "faiss"} & loaded
 
 
+def test_a_small_job_never_imports_ray_and_loads_its_encoder_once(tmp_path, tiny_model):
+    script = """
+import sys
+from mel_ray.cli.app import app
+from mel_ray.encoder import folders
+loads, load = [], folders.load_encoder
+folders.load_encoder = lambda *arguments: loads.append(arguments) or load(*arguments)
+app(standalone_mode=False)
+print(len(loads), "ray" in sys.modules)
+"""
+    link = ["link", samples.EXAMPLES / "documents.jsonl", "--kb", samples.EXAMPLES / "entities.jsonl"]
+    output = subprocess.check_output(
+        [sys.executable, "-c", script, *link, "--model", tiny_model, "--out", tmp_path], text=True
+    )
+    assert output.endswith("1 False\n") and samples.rows(tmp_path)
+
+
 def test_a_flag_beats_the_file_and_an_unknown_key_is_an_error(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("job.yaml").write_text("documents: 007\nkb: [k]\nout: o\nnil-rate: 0.3\ntop_k: 5\noverwrite: true\n")
@@ -78,6 +95,7 @@ def test_the_cluster_file_is_valid_pinned_and_closed():
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1] and "nightly" not in str(config)
 
 
+@pytest.mark.slow
 def test_a_cluster_with_another_ray_and_then_a_dead_one():
     def error_of(command):
         done = subprocess.run([MEL_RAY, *command], env=os.environ | {"RAY_AUTH_MODE": "disabled"}, capture_output=True)
@@ -109,6 +127,7 @@ def running(processes):
     return running(processes)
 
 
+@pytest.mark.slow
 def test_the_embedded_ray_stays_on_loopback_dies_with_the_job_and_resumes(tmp_path, places, places_index):
     documents, out = samples.made_up_documents(places, 2000), tmp_path / "links"
     command = [
@@ -121,6 +140,8 @@ def test_the_embedded_ray_stays_on_loopback_dies_with_the_job_and_resumes(tmp_pa
         out,
         "--set",
         "part_kib=8",
+        "--workers",
+        "2",
     ]
     job = subprocess.Popen(command)
     wait_for(lambda: list(out.glob("*.parquet")), "a part")

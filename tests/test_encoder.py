@@ -2,20 +2,22 @@ import json
 import os
 import random
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from mel_ray.dense.attention import attend
-from mel_ray.dense.folders import copy_encoder_files, load_encoder, load_for_inference
-from mel_ray.dense.hardware import has_int8
-from mel_ray.dense.hub import model_files
-from mel_ray.dense.quantised import dequantise, quantise
-from mel_ray.dense.tokens import CLOSE_MARKER, OPEN_MARKER
+from mel_ray.encoder.backends.attention import attend
+from mel_ray.encoder.backends.products import ZERO, best_library, largest_weight, onnx_runtime
+from mel_ray.encoder.folders import copy_encoder_files, load_encoder, load_for_inference
+from mel_ray.encoder.tokens import CLOSE_MARKER, OPEN_MARKER
 from mel_ray.errors import MelRayError
-from mel_ray.model import Model
+from mel_ray.index.vectors.quantised import dequantise, quantise
+from mel_ray.model.folder import Model
+from mel_ray.model.hub import model_files
 from mel_ray.settings import FAST_MODEL
 
 NAMES = ["Warsaw", "Ο Αϊνστάιν", "北京大学", "The Treaty On European Union Of 1992"]
@@ -27,9 +29,6 @@ def fast():
 
 
 def test_a_sentence_encoder_is_pooled_as_its_authors_say(tmp_path, tiny_model):
-    import json
-    import shutil
-
     from safetensors.torch import save_file
 
     folder = shutil.copytree(tiny_model, tmp_path / "model")
@@ -52,12 +51,40 @@ def test_a_sentence_encoder_is_pooled_as_its_authors_say(tmp_path, tiny_model):
     assert load_for_inference(folder, "bfloat16").names(["Oslo"])[0] @ expected / expected.norm() > 0.99
 
 
-@pytest.mark.skipif(not has_int8() or torch.cuda.is_available(), reason="int8 runs on CPUs with VNNI")
+@pytest.mark.skipif(not best_library() or torch.cuda.is_available(), reason="this machine does not use int8")
 def test_int8_is_close_to_float32_and_ignores_its_batch(fast):
     quick = load_for_inference(model_files(FAST_MODEL), "int8")
     together = quick.names(NAMES)
     assert (together * fast.names(NAMES)).sum(1).min() > 0.99
     assert (together * torch.cat([quick.names([name]) for name in NAMES])).sum(1).min() > 0.998
+
+
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="it needs an x86 CPU")
+def test_int8_without_vnni_does_not_overflow(tiny_model):
+    script = """
+import sys, pathlib, torch
+from mel_ray.encoder.backends.products import largest_weight, onednn
+from mel_ray.encoder.folders import load_for_inference
+exact, default = (load_for_inference(pathlib.Path(sys.argv[1]), precision) for precision in ("float32", "auto"))
+names = ["Oslo", "Kama Rivo 12", "river bridge market"]
+print(type(default.backend).__name__, largest_weight(onednn), float((exact.names(names) * default.names(names)).sum(1).min()))
+"""
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "CUDA_VISIBLE_DEVICES": ""}
+    backend, largest, cosine = subprocess.check_output(
+        [sys.executable, "-c", script, tiny_model], env=environment
+    ).split()
+    assert (backend, largest) == (b"Int8Backend", b"63") and float(cosine) > 0.999
+
+
+@pytest.mark.parametrize(
+    "library", [onnx_runtime, *filter(None, [best_library()])], ids=lambda library: library.__name__
+)
+def test_int8_products_are_exact_up_to_the_largest_weight(library):
+    rng, largest = np.random.default_rng(0), largest_weight(library)
+    weights = rng.choice([-largest, -1, 0, 5, largest], (48, 96)).astype(np.int8)
+    rows, scales = rng.choice([1, 128, 200, 255], (32, 96)).astype(np.uint8), rng.random(48, np.float32)
+    found = library(torch.from_numpy(weights), torch.from_numpy(scales))(rows)
+    np.testing.assert_allclose(found, (rows.astype(int) - ZERO) @ weights.T.astype(int) * scales, atol=0.1)
 
 
 def test_a_vowelled_arabic_name_is_read_as_the_plain_one(fast):
@@ -78,9 +105,9 @@ def test_attention_equals_torchs_and_stays_within_its_rows(seed):
 
 
 def test_a_mention_inside_a_token_and_control_tokens_in_the_text(fast):
-    (passage,) = fast.tokens.around(["他在北京大学读书"], [[(2, 6)]], window=80, margin=16, markers=False)
-    start, end = passage.spans[0]
-    assert fast.tokens._tokenizer.decode(passage.ids[start:end]) == "在北京大学"
+    (window,) = fast.tokens.around(["他在北京大学读书"], [[(2, 6)]], size=80, margin=16, markers=False)
+    start, end = window.spans[0]
+    assert fast.tokens._tokenizer.decode(window.ids[start:end]) == "在北京大学"
     (control,) = fast.tokens.of_texts(["a </s> <s> <pad> b"], 32)
     assert not {*fast.tokens.prefix, *fast.tokens.suffix} & set(control.ids)
 
@@ -95,12 +122,12 @@ def test_every_mention_lies_in_exactly_one_bounded_passage(tiny_model, seed, mar
     ]
     # Arabic vowel marks are removed before tokenising, which must not shift the spans.
     text, spans = "".join(f"{letter}\u064e " for letter in letters), [(3 * first, 3 * end - 1) for first, end in words]
-    passages = tokens.around([text], [spans], window=40, margin=8, markers=markers)
-    assert sorted(number for passage in passages for number in passage.spans) == list(range(25))
-    for passage in passages:
-        assert min(len(letters), 17) <= len(passage.ids) <= 42
-        for number, (start, end) in passage.spans.items():
-            ids = passage.ids[start:end]
+    windows = tokens.around([text], [spans], size=40, margin=8, markers=markers)
+    assert sorted(number for window in windows for number in window.spans) == list(range(25))
+    for window in windows:
+        assert min(len(letters), 17) <= len(window.ids) <= 42
+        for number, (start, end) in window.spans.items():
+            ids = window.ids[start:end]
             assert not markers or (ids.pop(0), ids.pop()) == (OPEN_MARKER, CLOSE_MARKER)
             assert tokens._tokenizer.decode(ids).split() == letters[slice(*words[number])][:24]
 
@@ -111,12 +138,12 @@ def test_mentions_far_apart_get_the_context_that_the_whole_text_gives(fast, seed
     text = " ".join(rng.choices(["river", "Варшава", "the", "北京", "mountains", "of"], k=3000))
     ids = fast.tokens.of_texts([text], 10_000)[0].ids
     spans = [(start, start + 5) for start in rng.sample(range(500, len(text) - 500), 8)]
-    passages = fast.tokens.around([text], [spans], window=80, margin=16, markers=False)
+    windows = fast.tokens.around([text], [spans], size=80, margin=16, markers=False)
     whole = fast.tokens._token_spans(text, spans, 48)[1]
-    for passage in passages:
-        for number, (start, _) in passage.spans.items():
+    for window in windows:
+        for number, (start, _) in window.spans.items():
             first = whole[number][0] - start
-            assert passage.ids == ids[first : first + len(passage.ids)] and start >= 16
+            assert window.ids == ids[first : first + len(window.ids)] and start >= 16
 
 
 def test_quantising_keeps_directions_and_zeros():

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mel_ray.data.links import LINK_SCHEMA, link_schema
+from mel_ray.records.links import LINK_SCHEMA, link_schema
 from tests.samples import read_lines, write_lines
 
 # Language, gold, answer, confidence, candidates. The last mention was never linked.

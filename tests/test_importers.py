@@ -39,7 +39,6 @@ ITEMS = [
 WIKIDATA = ("[\n" + ",\n".join(map(json.dumps, ITEMS)) + "\n]\n").encode()
 
 
-@pytest.mark.usefixtures("shared_ray")
 def test_wikidata_with_filters_and_cut_short(cli, tmp_path):
     (tmp_path / "dump.json.bz2").write_bytes(bz2.compress(WIKIDATA[:300]) + bz2.compress(WIKIDATA[300:]))
     cli("import", "wikidata", tmp_path / "dump.json.bz2", "--out", tmp_path / "all.jsonl")
@@ -91,7 +90,6 @@ def labels(document):
     return [(document["text"][one["start"] : one["end"]], one["entity"]) for one in document["mentions"]]
 
 
-@pytest.mark.usefixtures("shared_ray")
 def test_wikipedia_through_redirects_with_a_given_or_its_own_kb(cli, tmp_path):
     (tmp_path / "dump.xml").write_text(WIKI + "</mediawiki>", "utf-8")
     kb = write_lines(tmp_path / "kb.jsonl", [{"id": "Q1", "name": "Vienna", "sitelinks": {"dewiki": "Wien"}}])
@@ -126,7 +124,6 @@ def test_wikipedia_through_redirects_with_a_given_or_its_own_kb(cli, tmp_path):
     )
 
 
-@pytest.mark.usefixtures("shared_ray")
 def test_the_knowledge_base_learns_nothing_from_held_out_links(cli, tmp_path):
     pages = "".join(page(f"Dorf {n}", "Bei [[Graz]].") for n in range(60))
     (dump := tmp_path / "dump.xml").write_text(f"{WIKI}{pages}</mediawiki>", "utf-8")
@@ -135,6 +132,14 @@ def test_the_knowledge_base_learns_nothing_from_held_out_links(cli, tmp_path):
     entities, held = {one["id"]: one for one in read_lines(kb)}, read_lines(test)
     assert held and not any("related" in entities[one["id"]] for one in held)
     assert entities["dewiki:Graz"]["popularity"] == sum(one["id"] != "dewiki:Graz" for one in read_lines(train))
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_a_large_dump_is_converted_on_ray_and_keeps_its_order(cli, tmp_path):
+    items = [item(f"Q{n}", {"en": f"Item {n}"}, padding="x" * 1000) for n in range(3000)]
+    (tmp_path / "dump.json").write_text("[\n" + ",\n".join(map(json.dumps, items)) + "\n]\n")
+    assert "worker(s)" in cli("import", "wikidata", tmp_path / "dump.json", "--out", tmp_path / "kb.jsonl").err
+    assert [entity["id"] for entity in read_lines(tmp_path / "kb.jsonl")] == [f"Q{n}" for n in range(3000)]
 
 
 def test_markup_leaves_prose_and_exact_offsets():

@@ -2,20 +2,22 @@ import json
 import random
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from mel_ray import Linker, MelRayError
-from mel_ray.clustering.nil import Surface, cluster
-from mel_ray.dense.index_writer import write_index
-from mel_ray.dense.quantised import dequantise, quantise
-from mel_ray.dense.search import Effort, VectorSearch
-from mel_ray.index import build
-from mel_ray.index.catalog import merge_hits
-from mel_ray.index.part_encoder import PartEncoder
+from mel_ray.clustering.nil import NilName, cluster
+from mel_ray.index.postings import offer
 from mel_ray.index.shard import Hits
-from mel_ray.model import Model
-from mel_ray.names.postings import offer
-from mel_ray.names.spelling import SpellingModel
+from mel_ray.index.sharded import merge_hits
+from mel_ray.index.vectors.quantised import dequantise, quantise
+from mel_ray.index.vectors.search import VectorSearch
+from mel_ray.index.vectors.writer import write_index
+from mel_ray.jobs import shards as shard_stages
+from mel_ray.model.folder import Model
+from mel_ray.names.name_model import NameModel
+from mel_ray.records.links import SOURCE_BITS
 from tests import samples
 from tests.conftest import build_index
 from tests.samples import read_lines, write_lines
@@ -51,16 +53,10 @@ def test_compressed_search_has_the_recall_that_it_reports(tmp_path, clusters, sp
     points = centres[rng.integers(clusters, size=6100)] + spread * rng.normal(size=(6100, 64))
     codes, queries = quantise(points[100:].astype(np.float32)), dequantise(quantise(points[:100].astype(np.float32)))
     about = write_index(codes, tmp_path / "index", compressed=True)
-    rows, _ = VectorSearch(tmp_path / "index", codes, Effort.of(about)).search(queries, 100)
+    rows, _ = VectorSearch(tmp_path / "index", codes, about.params).search(queries, 100)
     exact = np.argsort(-queries @ dequantise(codes).T)[:, :100]
     recall = np.mean([np.isin(wanted, found).mean() for wanted, found in zip(exact, rows, strict=True)])
-    assert (
-        about["type"].startswith("IVF") and recall >= 0.95 and recall == pytest.approx(about["recall_at_100"], abs=0.03)
-    )
-
-
-def test_a_manifest_without_a_depth_is_searched_at_six():
-    assert Effort.of({"type": "IVF64,PQ32x4fs", "probes": 9, "recall_at_100": 0.98}) == (9, 6)
+    assert about.type.startswith("IVF") and recall >= 0.95 and recall == pytest.approx(about.recall_at_100, abs=0.03)
 
 
 def test_a_repeated_id_is_named_with_both_places(tmp_path, places):
@@ -82,11 +78,13 @@ def test_a_failed_rebuild_keeps_the_old_index_and_its_encoding(tmp_path, places,
         raise MelRayError("No space left")
 
     with monkeypatch.context() as patch, pytest.raises(MelRayError, match="No space"):
-        patch.setattr(build, "write_shard", full_disk)
+        patch.setattr(shard_stages, "write_shard", full_disk)
         build_index(tmp_path, places)
     assert entity_of(Linker.load(index), places[3]["name"]) == "P3"
-    monkeypatch.delattr(PartEncoder, "_spelling")
-    assert entity_of(Linker.load(build_index(tmp_path, places)), places[200]["name"]) == "P200"
+    monkeypatch.delattr(Model, "load_name_model")
+    build_index(tmp_path, places)
+    monkeypatch.undo()
+    assert entity_of(Linker.load(index), places[200]["name"]) == "P200"
 
 
 def test_unfinished_foreign_and_newer_folders_are_refused(tmp_path, places):
@@ -133,14 +131,11 @@ def test_update_adds_changes_and_removes_while_a_reader_keeps_its_version(cli, t
     ],
 )
 def test_nil_names_that_differ_in_one_word_are_kept_apart(names, groups):
-    spelling = SpellingModel.load(Model.named("none").spelling)
-    assert len(cluster([Surface(name) for name in names], spelling)) == groups
+    spelling = NameModel.load(Model.named("none").name_model)
+    assert len(cluster([NilName(name) for name in names], spelling)) == groups
 
 
 def test_nil_clusters_cross_scripts_and_link_after_an_update(cli, tmp_path, places):
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     index = build_index(tmp_path, places)
     names = [
         ("Ulaanbaatar", "en"),
@@ -171,7 +166,19 @@ def test_nil_clusters_cross_scripts_and_link_after_an_update(cli, tmp_path, plac
 def test_a_cache_spares_a_second_build(tmp_path, places, monkeypatch):
     cache = str(tmp_path / "cache")
     build_index(tmp_path / "first", places, vector_cache=cache)
-    monkeypatch.delattr(build, "write_shard")
+    monkeypatch.delattr(shard_stages, "write_shard")
     assert (
         entity_of(Linker.load(build_index(tmp_path / "second", places, vector_cache=cache)), places[3]["name"]) == "P3"
     )
+
+
+def test_compressed_search_links_as_exact_search_does(tmp_path, tiny_model):
+    places = samples.made_up_places(2400)
+    documents = pa.Table.from_pylist(samples.made_up_documents(places, 100, lang="ru"))
+    folders = [build_index(tmp_path / kind, places, tiny_model, search=kind) for kind in ("exact", "compressed")]
+    (shard,) = json.loads((folders[1] / "_manifest.json").read_text())["shards"]
+    assert {search["type"][:3] for search in shard["search"].values()} == {"IVF"}
+    exact, compressed = (Linker.load(folder).link(documents) for folder in folders)
+    assert len(set(samples.answers(exact)) - set(samples.answers(compressed))) <= 0.02 * len(exact)
+    linked = [row["candidates"][0] for row in samples.rows(compressed) if row["entity_id"] != "NIL"]
+    assert sum(bool(best["sources"] & SOURCE_BITS["spelling"]) for best in linked) > 0.95 * len(linked) > 150

@@ -1,4 +1,4 @@
-"""`mel-ray link` and `index` on a real Ray."""
+"""`mel-ray link` and `index`, in this process and on a real Ray."""
 
 import fcntl
 import gzip
@@ -14,24 +14,23 @@ import pytest
 
 from mel_ray import Linker
 from mel_ray.distributed.resources import GIB, Plan
-from mel_ray.distributed.stages import Stream
+from mel_ray.distributed.streams import Stream
 from tests import samples
 from tests.samples import answers, made_up_documents, read_lines, rows, write_lines
-
-pytestmark = pytest.mark.usefixtures("shared_ray")
 
 
 def stamps(folder):
     return {file.name: file.stat().st_mtime_ns for file in folder.glob("*.parquet")}
 
 
+@pytest.mark.usefixtures("shared_ray")
 def test_index_and_link_agree_with_the_linker_on_both_shard_routes(cli, tmp_path, tiny_model):
     places = samples.made_up_places(2500)
     # Over the size at which entities are read by Ray tasks rather than by the driver.
     kb = write_lines(tmp_path / "kb.jsonl", [place | {"note": "x" * 400} for place in places])
     documents = made_up_documents(places, 120)
     pq.write_table(pa.Table.from_pylist(documents), tmp_path / "documents.parquet")
-    ran = cli("index", kb, "--out", tmp_path / "index", "--model", tiny_model, "--shards", 4)
+    ran = cli("index", kb, "--out", tmp_path / "index", "--model", tiny_model, "--shards", 4, "--workers", 2)
     assert "2,500 entities in 4 shard(s)" in ran.out
     expected = Linker.load(tmp_path / "index").link(pa.Table.from_pylist(documents))
     for mode, workers in (("mapped", 1), ("actors", 2)):
@@ -48,6 +47,10 @@ def test_index_and_link_agree_with_the_linker_on_both_shard_routes(cli, tmp_path
             *settings,
         )
         assert answers(out) == answers(expected)
+    cli(
+        "link", tmp_path / "documents.parquet", "--index", tmp_path / "index", "--out", tmp_path / "here", *settings[2:]
+    )
+    assert stamps(tmp_path / "here").keys() == stamps(out).keys() and answers(tmp_path / "here") == answers(out)
     assert (
         len(pd.read_parquet(out))
         == duckdb.sql(f"select count(*) from '{out}/**/*.parquet'").fetchall()[0][0]
@@ -163,8 +166,10 @@ def test_what_cannot_work_is_refused_before_any_work(cli, tmp_path, places, plac
     command = ["link", file, "--index", places_index, "--out", out]
     assert "9999 worker(s) x (1 CPUs, 0 GPUs) = 9999 CPUs" in cli(*command, "--workers", 9999, code=1).err
     assert "no such column" in cli(*command, "--keep", "sorce", code=1).err
-    assert "holds other files" in cli(*command[:-1], places_index, code=1).err.replace(
-        "holds 'index'", "holds other files"
+    assert "holds 'index', not 'links'" in cli(*command[:-1], places_index, code=1).err
+    assert (
+        "holds other files, such as a.jsonl"
+        in cli("link", samples.EXAMPLES / "documents.jsonl", *command[2:-1], tmp_path, code=1).err
     )
 
     broken = shutil.copytree(places_index, tmp_path / "broken")
@@ -179,12 +184,13 @@ def test_what_cannot_work_is_refused_before_any_work(cli, tmp_path, places, plac
     os.close(handle)
 
 
+@pytest.mark.usefixtures("shared_ray")
 def test_an_item_that_kills_its_worker_ends_the_job(monkeypatch):
-    from mel_ray.distributed import stages
+    from mel_ray.distributed import streams
     from mel_ray.distributed.runtime import ray_session
     from mel_ray.errors import MelRayError
 
-    monkeypatch.setattr(stages, "RETRIES", 1)
+    monkeypatch.setattr(streams, "RETRIES", 1)
     plan = Plan(workers=1, cpus=1, gpus=0, node_memory=GIB)
     with pytest.raises(MelRayError, match="gave up after retrying"), ray_session():
         list(Stream.of([1], plan).in_actors(lambda: os._exit))

@@ -11,16 +11,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mel_ray.data import readers
-from mel_ray.data.batches import mention_batches
-from mel_ray.data.documents import MAX_DOCUMENT_CHARACTERS, parse_document
-from mel_ray.data.entities import Entity, parse_entity
-from mel_ray.data.readers import find_files, read_documents, read_entities, read_records
-from mel_ray.data.records import ReadOptions, parse_records
-from mel_ray.data.scans import Source
-from mel_ray.data.storage import Location
-from mel_ray.data.writers import write_records
 from mel_ray.errors import BadRecordError, MelRayError
+from mel_ray.io import readers
+from mel_ray.io.raw import ReadOptions, parse_records
+from mel_ray.io.readers import find_files, read_documents, read_entities, read_records
+from mel_ray.io.scans import InputFiles
+from mel_ray.io.writers import write_records
+from mel_ray.records.batches import mention_batches
+from mel_ray.records.documents import MAX_DOCUMENT_CHARACTERS, parse_document
+from mel_ray.records.entities import Entity, parse_entity
+from mel_ray.storage.location import Location
 from tests.samples import write_lines
 
 CLEAN = [
@@ -96,9 +96,9 @@ def test_bytes_in_parquet_matter_only_in_a_column_that_is_used(tmp_path):
 def test_a_mistyped_column_is_refused_and_a_rare_one_is_not(tmp_path):
     records = [{"id": number, "name": "Oslo"} for number in range(3000)] + [{"id": "x", "name": "Rome", "About": "old"}]
     files = [Location.of(write_lines(tmp_path / "kb.jsonl", records))]
-    Source(files, "entities", ReadOptions(columns={"description": "about"})).check_first()
+    InputFiles(files, "entities", ReadOptions(columns={"description": "about"})).check_first()
     with pytest.raises(MelRayError, match="no such column as 'abuot', only about, id, name"):
-        Source(files, "entities", ReadOptions(columns={"description": "abuot"})).check_first()
+        InputFiles(files, "entities", ReadOptions(columns={"description": "abuot"})).check_first()
     with pytest.raises(MelRayError, match="has no `text`"):
         documents_of(tmp_path, "one.jsonl", '{"id": 1, "body": "Oslo"}', columns={"text": "bdy"})
 

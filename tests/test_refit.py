@@ -1,23 +1,21 @@
 import random
 
-import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from safetensors.numpy import save_file
 
 from mel_ray import Linker
-from mel_ray.data.documents import parse_document
-from mel_ray.data.hashes import text_hashes
-from mel_ray.data.readers import find_files
-from mel_ray.data.records import ReadOptions
-from mel_ray.data.scans import Source, scan_here
-from mel_ray.model import Model
-from mel_ray.names.spelling import Spelling, SpellingModel
-from mel_ray.ranking.lessons import respelled
-from mel_ray.ranking.priors import Priors, count_links
-from mel_ray.refit.spelling import agreed_spellings, learn_target_spellings
+from mel_ray.candidates.priors import Priors, count_links
+from mel_ray.hashes import text_hashes
+from mel_ray.io.raw import ReadOptions
+from mel_ray.io.readers import find_files
+from mel_ray.io.scans import InputFiles, scan_here
+from mel_ray.model.folder import Model
+from mel_ray.names.name_model import NameModel, Spelling
+from mel_ray.records.documents import parse_document
+from mel_ray.training.augmentation import respelled
 from mel_ray.training.labels import sample_documents
+from mel_ray.training.name_model.refit import agreed_spellings, learn_target_spellings
 from tests import samples
 from tests.conftest import build_index
 from tests.samples import document
@@ -30,16 +28,16 @@ def labelled(number, *entities):
     return parse_document(record, labelled=True)
 
 
-def test_namesakes_are_told_apart_by_the_company_that_they_kept_in_labelled_text(tmp_path, places):
+def test_namesakes_are_told_apart_by_their_cooccurrences_in_labelled_text(tmp_path, places):
     twins = [{"id": twin, "name": "Springfield", "description": "a town"} for twin in ("north", "south")]
-    company = places[:3], places[3:6]
+    neighbours = places[:3], places[3:6]
     seen = [
-        labelled(f"{n}{twin['id']}", twin, *own) for twin, own in zip(twins, company, strict=True) for n in range(3)
+        labelled(f"{n}{twin['id']}", twin, *own) for twin, own in zip(twins, neighbours, strict=True) for n in range(3)
     ]
     Priors.of(count_links(seen)).save(tmp_path / "priors")
     linker = Linker.load(build_index(tmp_path, [*places, *twins]))
     linker.priors = Priors.load(tmp_path / "priors")
-    asked = [labelled("new", twins[0], *own) for own in company]
+    asked = [labelled("new", twins[0], *own) for own in neighbours]
     assert linker.link_documents(asked)["entity_id"].to_pylist()[::4] == ["north", "south"]
 
 
@@ -59,7 +57,7 @@ def test_each_entity_keeps_its_passages_up_to_a_cap_in_any_order(places, seed):
 def test_a_sample_of_few_long_documents_holds_some_of_each(tmp_path):
     long = [document("Oslo " + "x" * 150_000 + " Bergen", "Oslo", "Bergen", id=lang) for lang in ("da", "no", "sv")]
     files = find_files([str(samples.write_lines(tmp_path / "dev.jsonl", long))], "documents")
-    drawn = sample_documents(scan_here, Source(files, "documents", ReadOptions()), 0.01)
+    drawn = sample_documents(scan_here, InputFiles(files, "documents", ReadOptions()), 0.01)
     assert [[one.surface(mention) for mention in one.mentions] for one in drawn] == [["Oslo"]] * 3
 
 
@@ -81,7 +79,7 @@ def test_a_surface_teaches_a_spelling_only_if_its_mentions_agree(places_index, p
         return {"mention": mention, "candidates": [{"entity_id": key, "score": own} for key, own in scores.items()]}
 
     links = pa.Table.from_pylist([row("Sure", P1=0.9), row("SURE", P1=0.6, P2=0.3), row("Torn", P1=0.9), row("Torn", P2=0.9), row("Lost")])  # fmt: skip
-    pairs = agreed_spellings(links, Linker.load(places_index).catalog)
+    pairs = agreed_spellings(links, Linker.load(places_index).index)
     assert set(pairs) == {(Spelling.of("Sure"), Spelling.of(places[1]["name"]))}
 
 
@@ -95,18 +93,32 @@ def test_unlabelled_text_teaches_the_name_model_how_its_language_spells(tmp_path
     adapted = learn_target_spellings(linker, texts, model, 0, tmp_path / "spelling")
 
     @torch.no_grad()
-    def likeness(model):
+    def similarity(model):
         unseen = [(name, one["name"]) for name, one in zip(written[1100:], places[1100:], strict=True) if "w" in name]
         sides = (
-            SpellingModel.load(model.spelling).encode(list(map(Spelling.of, side)))
-            for side in zip(*unseen, strict=True)
+            NameModel.load(model.name_model).encode(list(map(Spelling.of, side))) for side in zip(*unseen, strict=True)
         )
         return torch.cosine_similarity(*sides).mean()
 
-    assert likeness(adapted) > likeness(model) + 0.01
+    assert similarity(adapted) > similarity(model) + 0.01
 
 
-def test_stored_priors_without_passages_open(tmp_path):
-    save_file({key: np.array([5]) for key in ("surfaces", "entities", "counts")}, tmp_path / "priors")
-    priors = Priors.load(tmp_path / "priors")
-    assert priors.of_entities(np.array([5])) == 5 and not len(priors.passages_of(np.array([5])).values)
+def test_dev_turns_down_a_worse_ranker(cli, tmp_path, places):
+    """The training labels call every exact name NIL, and dev knows better."""
+    misleading = samples.made_up_documents(places, 150, nil_share=0)
+    for record in misleading[1:]:
+        for mention in record["mentions"]:
+            mention["entity"] = "NIL"
+    kb, dev = samples.write_lines(tmp_path / "kb.jsonl", places), samples.made_up_documents(places, 30, seed=1)
+    command = [
+        "train",
+        samples.write_lines(tmp_path / "train.jsonl", misleading),
+        "--kb",
+        kb,
+        "--model",
+        "none",
+        "--ranker-only",
+    ]
+    ran = cli(*command, "--dev", samples.write_lines(tmp_path / "dev.jsonl", dev), "--out", tmp_path / "model")
+    assert "The refit made it worse on dev" in ran.out
+    assert Model.named(str(tmp_path / "model")).fingerprint() == Model.named("none").fingerprint()

@@ -22,6 +22,7 @@ def endpoint():
     server.stop()
 
 
+@pytest.mark.slow
 def test_train_index_link_and_evaluate_on_s3(endpoint, tmp_path, tiny_model, places):
     secret = "not-to-be-logged"
     s3 = fs.S3FileSystem(

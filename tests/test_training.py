@@ -8,21 +8,21 @@ import torch
 from safetensors.torch import load_file
 
 from mel_ray import Linker
-from mel_ray.data.documents import parse_document
-from mel_ray.data.readers import find_files
-from mel_ray.data.records import ReadOptions
-from mel_ray.data.scans import Source, scan_here
-from mel_ray.dense.folders import load_encoder, save_encoder
 from mel_ray.distributed.resources import GIB, Node, plan_resources
+from mel_ray.encoder.folders import load_encoder, save_encoder
 from mel_ray.errors import MelRayError
-from mel_ray.model import Model
+from mel_ray.io.raw import ReadOptions
+from mel_ray.io.readers import find_files
+from mel_ray.io.scans import InputFiles, scan_here
+from mel_ray.model.folder import Model
+from mel_ray.records.documents import parse_document
 from mel_ray.settings import Recipe, TrainSettings
-from mel_ray.training.corpus import prepare
-from mel_ray.training.critic import Critic
-from mel_ray.training.examples import Example, examples_of
+from mel_ray.training.encoder.corpus import prepare
+from mel_ray.training.encoder.critic import Critic
+from mel_ray.training.encoder.examples import Example
+from mel_ray.training.encoder.loop import Run, encoder_to_train
+from mel_ray.training.encoder.step import encode_examples
 from mel_ray.training.labels import tally, usable_labels
-from mel_ray.training.loop import Run, encoder_to_train
-from mel_ray.training.step import encode_examples
 from tests import samples
 from tests.conftest import build_index
 from tests.samples import made_up_documents, write_lines
@@ -43,19 +43,17 @@ def corpus(tmp_path_factory):
 
 def start_run(corpus, model, recipe, checkpoint=None):
     kb, train, target, dev = (
-        Source(find_files([f"{corpus}/{name}.jsonl"], kind), kind, ReadOptions())
+        InputFiles(find_files([f"{corpus}/{name}.jsonl"], kind), kind, ReadOptions())
         for name, kind in (("kb", "entities"), ("train", "documents"), ("target", "documents"), ("dev", "documents"))
     )
     labelled = usable_labels(scan_here, kb, tally(scan_here, train, 0), tally(scan_here, dev, 0))
     size = recipe.batch_size
     prepared = prepare(
         scan_here, kb=kb, train=train, target=target, dev=dev, labelled=labelled, held_out_share=0, recipe=recipe,
-        examples=recipe.steps * recipe.accumulate * size, spelling=Model.named("none").spelling,
+        examples=recipe.steps * recipe.accumulate * size, name_model=Model.named("none").name_model,
     )  # fmt: skip
-    tables = [pa.concat_tables(scan_here(*sampler)).sort_by("draw") for sampler in prepared.samplers.values()]
-    sides = [[examples_of(table[start : start + size]) for start in range(0, len(table), size)] for table in tables]
     run = Run(encoder_to_train(model, recipe, CPU), prepared.corpus, recipe, "float32", checkpoint)
-    return run, run.steps(sides[0], sides[1] if len(sides) > 1 else None)
+    return run, run.steps(*prepared.batches_here(size))
 
 
 def test_lowering_the_critics_gap_closes_a_toy_language_gap():
@@ -80,7 +78,8 @@ def test_the_training_step_pulls_the_languages_together(corpus, tiny_model):
     assert final_gap(5) < final_gap(1e-6) / 2
 
 
-def test_the_guided_critic_brings_another_script_to_its_entities(corpus, tiny_model):
+@pytest.mark.slow
+def test_the_residual_critic_brings_another_script_to_its_entities(corpus, tiny_model):
     russian = [parse_document(one, labelled=True) for one in samples.read_lines(corpus / "target.jsonl")]
     examples = [Example.of(one, mention, 0) for one in russian for mention in one.mentions if mention.entity != "NIL"]
 
@@ -103,6 +102,7 @@ def train_as_one_of_two(rank, corpus, model, folder):
     torch.save((losses, run.trainer.encoder.state_dict(), run.trainer.critic.state_dict()), folder / f"{rank}.pt")
 
 
+@pytest.mark.slow
 def test_two_workers_stay_equal_and_match_one_on_the_joined_batch(corpus, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", next(name for name in psutil.net_if_addrs() if name.startswith("lo")))
     torch.multiprocessing.spawn(train_as_one_of_two, (corpus, tiny_model, tmp_path), nprocs=2)
@@ -130,16 +130,17 @@ def test_a_run_goes_on_from_its_checkpoint_exactly(corpus, tiny_model, tmp_path)
     torch.testing.assert_close(resumed.trainer.weights, whole.trainer.weights, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("reading", [{}, {"markers": True, "pooling": "max"}])
-def test_a_tiny_corpus_is_overfitted_saved_and_reloaded(corpus, tiny_model, tmp_path, reading):
+@pytest.mark.slow
+@pytest.mark.parametrize("config", [{}, {"markers": True, "pooling": "max"}])
+def test_a_tiny_corpus_is_overfitted_saved_and_reloaded(corpus, tiny_model, tmp_path, config):
     run, steps = start_run(
-        corpus, tiny_model, Recipe(steps=120, batch_size=16, learning_rate=4e-3, adversary_weight=0, **reading)
+        corpus, tiny_model, Recipe(steps=120, batch_size=16, learning_rate=4e-3, adversary_weight=0, **config)
     )
     list(steps)
     assert run.progress.dev[0]["mean"] < 0.9 < run.progress.dev[-1]["mean"]
     save_encoder(run.trainer.encoder, tiny_model, tmp_path)
     reloaded = load_encoder(tmp_path, CPU, torch.float32)
-    assert reloaded.reading == run.trainer.encoder.reading
+    assert reloaded.config == run.trainer.encoder.config
     torch.testing.assert_close(*(encode_examples(one, run.corpus.dev) for one in (reloaded, run.trainer.encoder)))
 
 
@@ -197,7 +198,6 @@ def test_the_train_command_survives_a_killed_worker_and_its_model_links(cli, cor
     assert sum(map(str.__eq__, links["entity_id"].to_pylist(), gold)) > 0.9 * len(gold)
 
 
-@pytest.mark.usefixtures("shared_ray")
 def test_the_ranker_alone_learns_what_only_labels_can_tell(cli, tmp_path, places):
     """Nicknames that share no letters with the name, from labels that have no NIL and one stray id."""
     documents = made_up_documents(places, 150, nil_share=0)
@@ -223,7 +223,6 @@ def test_the_ranker_alone_learns_what_only_labels_can_tell(cli, tmp_path, places
     assert "no usable label" in cli(*command, "--out", tmp_path / "other", code=1).err
 
 
-@pytest.mark.usefixtures("shared_ray")
 def test_a_bad_knowledge_base_stops_training_before_its_first_step(cli, tmp_path, places, tiny_model):
     documents = write_lines(tmp_path / "train.jsonl", made_up_documents(places, 20))
     kb = write_lines(tmp_path / "kb.jsonl", places + [{"id": f"nameless{n}"} for n in range(50)])

@@ -10,8 +10,8 @@ from mel_ray.cli import options as flag
 from mel_ray.errors import MelRayError
 
 if TYPE_CHECKING:
-    from mel_ray.data.storage import Location
     from mel_ray.importers.dumps import Imported
+    from mel_ray.storage.location import Location
 
 app = typer.Typer(no_args_is_help=True, help="Turn published data into entities and documents.")
 
@@ -20,7 +20,7 @@ Out = Annotated[str, Option(help="A .jsonl, .jsonl.gz or .parquet file.", show_d
 
 
 def _input(name: str) -> "Location":
-    from mel_ray.data.storage import Location
+    from mel_ray.storage.location import Location
 
     if not (place := Location.of(name)).exists():
         raise MelRayError(f"{place} does not exist. Check the path.")
@@ -28,8 +28,8 @@ def _input(name: str) -> "Location":
 
 
 def _output(name: str, overwrite: bool | None) -> "Location":
-    from mel_ray.data.storage import Location
-    from mel_ray.data.writers import check_output
+    from mel_ray.io.writers import check_output
+    from mel_ray.storage.location import Location
 
     check_output(Location.of(name), bool(overwrite))
     return Location.of(name)
@@ -53,16 +53,17 @@ def wikidata(
     overwrite: flag.Overwrite = None,
 ) -> None:
     """Entities from Wikidata's JSON dump."""
-    from mel_ray.distributed.dumps import convert_on_ray
-    from mel_ray.importers.wikidata import Filter, import_wikidata
+    from mel_ray.distributed.choice import executors_for
+    from mel_ray.importers.wikidata import Filter
+    from mel_ray.jobs.dumps import import_wikidata
 
     wanted = Filter(
-        languages=[one.strip().lower() for listed in lang or () for one in listed.split(",")],
-        types=[one.strip().upper() for listed in types or () for one in listed.split(",")],
+        languages=[code.strip().lower() for listed in lang or () for code in listed.split(",")],
+        types=[item.strip().upper() for listed in types or () for item in listed.split(",")],
     )
-    if bad := [one for one in wanted.types if not re.fullmatch(r"Q\d+", one)]:
+    if bad := [item for item in wanted.types if not re.fullmatch(r"Q\d+", item)]:
         raise MelRayError(f"--type {bad[0]} is not a Wikidata id. Give one such as Q5, for humans.")
-    _report(dump, import_wikidata(convert_on_ray, _input(dump), _output(out, overwrite), wanted))
+    _report(dump, import_wikidata(executors_for(None), _input(dump), _output(out, overwrite), wanted))
 
 
 @app.command()
@@ -75,8 +76,8 @@ def wikipedia(
     overwrite: flag.Overwrite = None,
 ) -> None:
     """Labelled documents from a pages-articles XML dump."""
-    from mel_ray.distributed.dumps import convert_on_ray
-    from mel_ray.importers.wikipedia import import_wikipedia
+    from mel_ray.distributed.choice import executors_for
+    from mel_ray.jobs.dumps import import_wikipedia
 
     if bool(kb) == bool(kb_out):
         raise MelRayError("Give either --kb ENTITIES or --kb-out ENTITIES.")
@@ -85,15 +86,16 @@ def wikipedia(
     if documents in (entities, test) or (test and test == entities):
         raise MelRayError("--out, --kb-out and --held-out must be different files.")
     _report(
-        dump, import_wikipedia(convert_on_ray, _input(dump), documents, kb=kb or [], kb_out=entities, held_out=test)
+        dump,
+        import_wikipedia(executors_for(None), _input(dump), documents, kb=kb or [], kb_out=entities, held_out=test),
     )
 
 
 @app.command()
 def tac_kb(kb: Source, out: Out, overwrite: flag.Overwrite = None) -> None:
     """Entities from TAC-KBP's reference knowledge base: an XML file, or the folder of them."""
-    from mel_ray.data.writers import write_records
     from mel_ray.importers.tac import kb_entities
+    from mel_ray.io.writers import write_records
 
     entities = (entity.fields() for entity in kb_entities(_input(kb)))
     typer.echo(f"Imported: {write_records(_output(out, overwrite), 'entities', entities):,} entities.")
@@ -108,8 +110,8 @@ def tac(
     overwrite: flag.Overwrite = None,
 ) -> None:
     """Documents from TAC-KBP's query XML, or from the gold .tab file of 2015."""
-    from mel_ray.data.writers import write_records
     from mel_ray.importers.tac import edl_documents, query_documents
+    from mel_ray.io.writers import write_records
 
     if queries.endswith(".tab"):
         documents = edl_documents(_input(queries), _input(sources))
@@ -121,8 +123,8 @@ def tac(
 @app.command()
 def mewsli(folder: Source, out: Out, overwrite: flag.Overwrite = None) -> None:
     """Documents from Mewsli-9's dataset folder."""
-    from mel_ray.data.writers import write_records
     from mel_ray.importers.mewsli import mewsli_documents
+    from mel_ray.io.writers import write_records
 
     documents = mewsli_documents(_input(folder))
     typer.echo(f"Imported: {write_records(_output(out, overwrite), 'documents', documents):,} documents.")

@@ -133,25 +133,29 @@ def _start(job: str, flags: dict[str, Any]) -> None:
 
 
 def _show(settings: JobSettings) -> None:
-    from mel_ray.distributed.resources import needs
+    from mel_ray.distributed.resources import hidden_gpus, needs
     from mel_ray.distributed.runtime import plan_for
 
+    os.environ.update(hidden_gpus(settings))
     typer.echo(yaml.safe_dump(settings.model_dump(), sort_keys=False, allow_unicode=True), nl=False)
     typer.echo(f"# Needs {needs(settings) if settings.address else plan_for(settings)}.")
 
 
 def _run(settings: JobSettings) -> None:
-    from mel_ray.cli import summaries
+    from mel_ray.process import loading
 
+    with loading():
+        from mel_ray.cli import summaries
+        from mel_ray.distributed.choice import executors_for
+        from mel_ray.jobs.index import run_index
+        from mel_ray.jobs.link import run_link
+
+    choose = executors_for(settings)
     if isinstance(settings, IndexSettings):
-        from mel_ray.distributed.index import run_index
-
-        summaries.of_index(run_index(settings))
+        summaries.of_index(run_index(settings, choose))
     elif isinstance(settings, LinkSettings):
-        from mel_ray.distributed.link import run_link
-
-        summaries.of_link(settings, run_link(settings))
+        summaries.of_link(settings, run_link(settings, choose))
     elif isinstance(settings, TrainSettings):
-        from mel_ray.distributed.train import run_train
+        from mel_ray.jobs.train import run_train
 
-        summaries.of_train(settings, run_train(settings))
+        summaries.of_train(settings, run_train(settings, choose))

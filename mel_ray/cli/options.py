@@ -10,7 +10,7 @@ from mel_ray.errors import MelRayError
 from mel_ray.settings import JOBS, NO_ENCODER, JobSettings, Text, check_fields, checked
 
 if TYPE_CHECKING:
-    from mel_ray.data.records import ReadOptions
+    from mel_ray.io.raw import ReadOptions
 
 _READING, _RUNNING = "Reading", "Running"
 
@@ -57,7 +57,7 @@ def pairs(texts: list[str] | None, flag: str) -> dict[str, str]:
 
 
 def read_options(encoding: str | None, columns: list[str] | None, fields: Sequence[str]) -> "ReadOptions":
-    from mel_ray.data.records import ReadOptions
+    from mel_ray.io.raw import ReadOptions
 
     given = checked(Text, {"encoding": encoding or "utf-8", "columns": pairs(columns, "--column")})
     check_fields(given.columns, fields)
@@ -73,7 +73,7 @@ def _parse_yaml(text: str | bytes, where: str) -> Any:
 
 
 def _job_file(name: str) -> dict[str, Any]:
-    from mel_ray.data.storage import Location
+    from mel_ray.storage.location import Location
 
     if not (file := Location.of(name)).exists() or file.is_folder():
         raise MelRayError(f"The job file {file} does not exist.")
@@ -101,13 +101,13 @@ def resolve(job: str, flags: Mapping[str, Any]) -> JobSettings:
 
 def _with_absolute_paths(settings: JobSettings) -> JobSettings:
     """Workers and clusters have other working folders."""
-    from mel_ray.data.storage import Location
+    from mel_ray.storage.location import Location
 
     changes: dict[str, Any] = {}
     for key in (*settings.input_paths, "out", "vector_cache"):
         if value := getattr(settings, key):
             changes[key] = (
-                str(Location.of(value)) if isinstance(value, str) else [str(Location.of(one)) for one in value]
+                str(Location.of(value)) if isinstance(value, str) else [str(Location.of(path)) for path in value]
             )
     for key in ("model", "detector"):
         value = getattr(settings, key, None)

@@ -27,21 +27,21 @@ def evaluate(
     columns: flag.Columns = None,
 ) -> None:
     """Score links against labelled documents."""
-    from mel_ray.data.readers import documents_in, find_files, read_documents
-    from mel_ray.data.scans import Source
-    from mel_ray.data.storage import Location
     from mel_ray.evaluation.outcomes import join
     from mel_ray.evaluation.scores import score
     from mel_ray.evaluation.table import as_text
-    from mel_ray.output.reading import as_linked, check_outside, read_links
+    from mel_ray.io.readers import documents_in, find_files, read_documents
+    from mel_ray.io.scans import InputFiles
+    from mel_ray.links.reading import as_linked, check_outside, read_links
+    from mel_ray.storage.location import Location
 
     options, place = flag.read_options(encoding, columns, DOCUMENT_FIELDS), Location.of(links)
     if html:
         check_outside(Location.of(html), place)
     files = as_linked(find_files(gold, "documents"), place)
-    Source(files, "documents", options).check_first()
+    InputFiles(files, "documents", options).check_first()
     outcomes = join(documents_in(files, options), read_links(place))
-    labels = (mention.entity for one in read_documents(seen or (), options) for mention in one.mentions or ())
+    labels = (mention.entity for document in read_documents(seen or (), options) for mention in document.mentions or ())
     scores = score(outcomes, precision, set(filter(None, labels)) if seen else None)
     if html:
         from mel_ray.evaluation.report import html_report, texts_of_entities
@@ -59,9 +59,9 @@ def export(
     overwrite: flag.Overwrite = None,
 ) -> None:
     """Write links as one JSON Lines, CSV, TSV or TAC answer file."""
-    from mel_ray.data.storage import Location
-    from mel_ray.data.writers import check_free
-    from mel_ray.output.export import export_links
+    from mel_ray.io.writers import check_free
+    from mel_ray.links.export import export_links
+    from mel_ray.storage.location import Location
 
     check_free(Location.of(out), bool(overwrite))
     typer.echo(f"Wrote {export_links(Location.of(links), Location.of(out), min_confidence):,} links to {out}.")
@@ -78,9 +78,9 @@ def update(
     """Add, change and remove entities, encoding only what changed."""
     if not add and not remove:
         raise MelRayError("There is nothing to do. Give --add ENTITIES, --remove IDS_FILE or both.")
-    from mel_ray.data.readers import read_lines
-    from mel_ray.data.storage import Location
-    from mel_ray.index.update import update_index
+    from mel_ray.io.readers import read_lines
+    from mel_ray.jobs.update import update_index
+    from mel_ray.storage.location import Location
 
     options = flag.read_options(encoding, columns, ENTITY_FIELDS)
     ids = [line.strip() for line in read_lines(Location.of(remove), options) if line.strip()] if remove else []
@@ -101,10 +101,10 @@ def nil_clusters(
 ) -> None:
     """Group NIL mentions into proposed entities, the most frequent first."""
     from mel_ray.clustering.nil import propose_entities
-    from mel_ray.data.storage import Location
-    from mel_ray.data.writers import check_output, write_records
     from mel_ray.index.folder import IndexVersion
-    from mel_ray.output.reading import check_outside
+    from mel_ray.io.writers import check_output, write_records
+    from mel_ray.links.reading import check_outside
+    from mel_ray.storage.location import Location
 
     check_outside(Location.of(out), Location.of(links))
     check_output(Location.of(out), bool(overwrite))

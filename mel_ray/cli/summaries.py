@@ -1,26 +1,29 @@
 """What a job says when it ends."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from typer import echo
 
-from mel_ray.data.records import check_reject_budget, first_reject
-from mel_ray.data.storage import Location
-from mel_ray.output.folder import REJECTS
+from mel_ray.io.raw import check_reject_budget, first_reject
+from mel_ray.links.folder import REJECTS
 from mel_ray.settings import LinkSettings, TrainSettings
+from mel_ray.storage.location import Location
 
 if TYPE_CHECKING:
-    from mel_ray.distributed.link import LinkSummary
     from mel_ray.index.folder import IndexVersion
+    from mel_ray.jobs.link import LinkSummary
+    from mel_ray.model.manifest import ModelManifest
 
 
 def of_index(index: "IndexVersion") -> None:
-    searches = [how for shard in index.shards for how in shard["search"].values()]
-    recall = min(how["recall_at_100"] for how in searches)
-    search = f"compressed search, recall@100 {recall:.3f}" if any(how["probes"] for how in searches) else "exact search"
-    rejected = f"; {index.manifest['rejected']:,} records rejected" if index.manifest["rejected"] else ""
-    entities = index.manifest["entities"]
-    echo(f"{index.place} holds {entities:,} entities in {len(index.shards)} shard(s), {search}{rejected}.")
+    searches = [search for shard in index.shards for search in shard.search.values()]
+    recall = min(search.recall_at_100 for search in searches)
+    kind = (
+        f"compressed search, recall@100 {recall:.3f}" if any(search.probes for search in searches) else "exact search"
+    )
+    rejected = f"; {index.manifest.rejected:,} records rejected" if index.manifest.rejected else ""
+    entities = index.manifest.entities
+    echo(f"{index.place} holds {entities:,} entities in {len(index.shards)} shard(s), {kind}{rejected}.")
 
 
 def of_link(settings: LinkSettings, summary: "LinkSummary") -> None:
@@ -40,7 +43,7 @@ def of_link(settings: LinkSettings, summary: "LinkSummary") -> None:
         echo(f"{totals['rejected']:,} record(s) were set aside. {details}")
 
 
-def of_train(settings: TrainSettings, manifest: dict[str, Any]) -> None:
-    for line in manifest["report"]:
+def of_train(settings: TrainSettings, manifest: "ModelManifest") -> None:
+    for line in manifest.report:
         echo(line)
     echo(f"The model is in {Location.of(settings.out)}. Give it to `mel-ray index --model`.")

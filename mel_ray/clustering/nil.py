@@ -13,30 +13,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from mel_ray.data.entities import Entity
-from mel_ray.data.hashes import text_hashes
-from mel_ray.data.manifests import fingerprint
-from mel_ray.data.records import NIL
-from mel_ray.data.storage import Location
-from mel_ray.dense.quantised import Vectors, as_vectors
 from mel_ray.errors import MelRayError
-from mel_ray.index.catalog import Catalog
+from mel_ray.hashes import text_hashes
 from mel_ray.index.folder import IndexVersion
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.index.vectors.quantised import Vectors, as_vectors
+from mel_ray.links.reading import read_links
 from mel_ray.names.keys import native_key, script_of
-from mel_ray.names.spelling import Spelling, SpellingModel
-from mel_ray.output.reading import read_links
+from mel_ray.names.name_model import NameModel, Spelling
+from mel_ray.records.entities import Entity
+from mel_ray.records.fields import NIL
+from mel_ray.storage.location import Location
+from mel_ray.storage.manifests import fingerprint
 
 SAME_NAME = 0.75
-MOST_SURFACES = 5_000_000
+MAX_SURFACES = 5_000_000
 _NEIGHBOURS = 16
-_MOST_FOR_EXACT = 50_000
-_MOST_NAMES = 50
+_MAX_FOR_EXACT = 50_000
+_MAX_NAMES = 50
 _NUMBER = re.compile(r"\d|(?<= )[ivx]+$")
 _SAME_WORD = 0.7
 
 
 @dataclass
-class Surface:
+class NilName:
     """All NIL mentions with one match key."""
 
     key: str
@@ -48,23 +48,23 @@ class Surface:
         return self.written.total()
 
 
-def nil_surfaces(links: Iterable[pa.RecordBatch]) -> list[Surface]:
+def nil_names(links: Iterable[pa.RecordBatch]) -> list[NilName]:
     """The most frequent first."""
-    surfaces: dict[str, Surface] = {}
+    surfaces: dict[str, NilName] = {}
     for batch in links:
         rows = batch.filter(pc.equal(batch["entity_id"], NIL))
         for text, lang in zip(rows["mention"].to_pylist(), rows["lang"].to_pylist(), strict=True):
             if any(map(str.isalpha, key := native_key(text))):
-                surfaces.setdefault(key, Surface(key)).written[" ".join(text.split()), lang] += 1
-        if len(surfaces) > MOST_SURFACES:
+                surfaces.setdefault(key, NilName(key)).written[" ".join(text.split()), lang] += 1
+        if len(surfaces) > MAX_SURFACES:
             raise MelRayError(
-                f"The links have over {MOST_SURFACES:,} distinct NIL names, the limit. Cluster a part of the corpus."
+                f"The links have over {MAX_SURFACES:,} distinct NIL names, the limit. Cluster a part of the corpus."
             )
     return sorted(surfaces.values(), key=lambda surface: (-surface.count, surface.key))
 
 
 def _neighbours(vectors: Vectors) -> tuple[Vectors, np.ndarray]:
-    kind = "Flat" if len(vectors) <= _MOST_FOR_EXACT else "HNSW32,SQ8"
+    kind = "Flat" if len(vectors) <= _MAX_FOR_EXACT else "HNSW32,SQ8"
     index = faiss.index_factory(vectors.shape[1], kind, faiss.METRIC_INNER_PRODUCT)
     index.train(vectors)
     index.add(vectors)
@@ -72,22 +72,22 @@ def _neighbours(vectors: Vectors) -> tuple[Vectors, np.ndarray]:
     return found
 
 
-def _are_told_apart(one: str, other: str) -> bool:
+def _are_told_apart(first: str, other: str) -> bool:
     """By a number, or by one word among shared ones, to which the name model gives little weight."""
-    if _NUMBER.findall(one) != _NUMBER.findall(other):
+    if _NUMBER.findall(first) != _NUMBER.findall(other):
         return True
-    shared = set(one.split()) & set(other.split())
-    own, others = (" ".join(word for word in key.split() if word not in shared) for key in (one, other))
-    comparable = shared and own and others and script_of(own) == script_of(others)
-    return bool(comparable) and SequenceMatcher(None, own, others).ratio() < _SAME_WORD
+    shared = set(first.split()) & set(other.split())
+    unshared, others = (" ".join(word for word in key.split() if word not in shared) for key in (first, other))
+    comparable = shared and unshared and others and script_of(unshared) == script_of(others)
+    return bool(comparable) and SequenceMatcher(None, unshared, others).ratio() < _SAME_WORD
 
 
-def cluster(surfaces: Sequence[Surface], spelling: SpellingModel) -> list[list[Surface]]:
-    """A surface joins the group whose most frequent spelling is close to it, so that look-alikes do not chain."""
+def cluster(surfaces: Sequence[NilName], name_model: NameModel) -> list[list[NilName]]:
+    """Leader clustering: a name must be close to a group's most frequent one, so look-alikes do not chain."""
     if not surfaces:
         return []
     with torch.no_grad():
-        vectors = as_vectors(spelling.encode([Spelling.of(surface.key) for surface in surfaces]))
+        vectors = as_vectors(name_model.encode([Spelling.of(surface.key) for surface in surfaces]))
     leaders: list[int] = []
     groups = defaultdict(list)
     for number, (cosines, others) in enumerate(zip(*_neighbours(vectors), strict=True)):
@@ -103,9 +103,9 @@ def cluster(surfaces: Sequence[Surface], spelling: SpellingModel) -> list[list[S
     return sorted(groups.values(), key=lambda group: -sum(surface.count for surface in group))
 
 
-def proposed_entity(group: Sequence[Surface]) -> Entity:
+def proposed_entity(group: Sequence[NilName]) -> Entity:
     written = sum((surface.written for surface in group), Counter())
-    ranked = sorted(written, key=lambda one: (-written[one], one[0], one[1] or ""))[:_MOST_NAMES]
+    ranked = sorted(written, key=lambda form: (-written[form], form[0], form[1] or ""))[:_MAX_NAMES]
     texts: Counter[str] = Counter()
     names = defaultdict(list)
     for text, lang in ranked:
@@ -119,11 +119,11 @@ def proposed_entity(group: Sequence[Surface]) -> Entity:
 
 
 def propose_entities(links: Location, index: IndexVersion) -> list[Entity]:
-    spelling = SpellingModel.load(index.model().spelling).for_inference(exact=True)
-    entities = list(map(proposed_entity, cluster(nil_surfaces(read_links(links, "mention", "lang")), spelling)))
-    catalog, taken = Catalog.mapped(index), entities
+    name_model = index.model().load_name_model("float32")
+    entities = list(map(proposed_entity, cluster(nil_names(read_links(links, "mention", "lang")), name_model)))
+    sharded, taken = ShardedIndex.mapped(index), entities
     # An earlier proposal may be in the index by now, and `update` would replace it.
-    while taken := list(compress(taken, catalog.find(text_hashes(entity.id for entity in taken)) >= 0)):
+    while taken := list(compress(taken, sharded.find(text_hashes(entity.id for entity in taken)) >= 0)):
         for entity in taken:
             entity.id = f"new-{fingerprint(entity.id)}"
     return entities

@@ -1,18 +1,21 @@
 """The default detector: proposed spans, a small learned score, and the best of those that overlap."""
 
+import json
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
-from torch import nn
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
 
-from mel_ray.data.documents import Mention
-from mel_ray.data.ragged import Floats
 from mel_ray.detection.proposals import Spans, Words, propose
-from mel_ray.detection.span_features import span_features
-from mel_ray.index.catalog import Catalog
-from mel_ray.model import SHIPPED
+from mel_ray.detection.span_features import Columns, span_features
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.model.folder import SHIPPED
+from mel_ray.ragged import Floats
+from mel_ray.records.documents import Mention
 
 WEIGHTS = SHIPPED / "detector.safetensors"
 THRESHOLD = 0.3
@@ -21,17 +24,34 @@ _CHARACTERS_AT_ONCE = 100_000
 _OVERLAP = 500
 
 
-def scorer(features: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(features, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, 1)
-    )
+class SpanScorer(nn.Sequential):
+    """Takes its features by name, so that stored weights outlive the addition of new ones."""
+
+    def __init__(self, features: Sequence[str]) -> None:
+        super().__init__(
+            nn.Linear(len(features), _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, 1)
+        )
+        self.features = list(features)
+
+    def inputs(self, columns: Columns) -> Tensor:
+        return torch.from_numpy(np.stack([columns[name] for name in self.features], axis=1, dtype=np.float32))
+
+    def save(self, file: Path) -> None:
+        save_file(self.state_dict(), file, {"features": json.dumps(self.features)})
+
+    @classmethod
+    def load(cls, file: Path) -> "SpanScorer":
+        with safe_open(file, "pt") as stored:
+            scorer = cls(json.loads(stored.metadata()["features"]))
+        scorer.load_state_dict(load_file(file))
+        return scorer
 
 
 def character_spans(words: Words, spans: Spans) -> list[tuple[int, int, int]]:
     """The text, start and end of each span."""
-    owners = words.owners[spans.firsts]
-    shift = words.folded.original.offsets[owners]
-    bounds = (owners, words.starts[spans.firsts] - shift, words.ends[spans.lasts] - shift)
+    text_index = words.text_index[spans.firsts]
+    shift = words.folded.original.offsets[text_index]
+    bounds = (text_index, words.starts[spans.firsts] - shift, words.ends[spans.lasts] - shift)
     return list(zip(*(column.tolist() for column in bounds), strict=True))
 
 
@@ -50,16 +70,14 @@ def _stretches(texts: Sequence[str]) -> Iterator[list[tuple[int, int]]]:
 
 
 class NameDetector:
-    def __init__(self, catalog: Catalog) -> None:
-        stored = load_file(WEIGHTS)
-        self._catalog, self._scorer = catalog, scorer(stored["0.weight"].shape[1])
-        self._scorer.load_state_dict(stored)
+    def __init__(self, index: ShardedIndex) -> None:
+        self._index, self._scorer = index, SpanScorer.load(WEIGHTS)
 
     def _scored(self, texts: Sequence[str]) -> Iterator[tuple[float, tuple[int, int, int]]]:
         words = Words(texts)
-        if words.count and len((spans := propose(words, self._catalog)).firsts):
+        if words.count and len((spans := propose(words, self._index)).firsts):
             with torch.no_grad():
-                features = torch.from_numpy(span_features(words, spans, self._catalog))
+                features = self._scorer.inputs(span_features(words, spans, self._index))
                 scores: Floats = self._scorer(features)[:, 0].sigmoid().numpy()
             likely = scores >= THRESHOLD
             # Of two likely spans that overlap, the longer is more often the whole name.

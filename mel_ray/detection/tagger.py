@@ -4,13 +4,13 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from mel_ray.data.documents import Mention
-from mel_ray.data.manifests import fingerprint
-from mel_ray.data.storage import Location
-from mel_ray.dense.folders import quiet_transformers
-from mel_ray.dense.hardware import best_device
-from mel_ray.dense.hub import model_files
+from mel_ray.encoder.folders import quiet_transformers
 from mel_ray.errors import MelRayError
+from mel_ray.hardware import best_device
+from mel_ray.model.hub import model_files
+from mel_ray.records.documents import Mention
+from mel_ray.storage.location import Location
+from mel_ray.storage.manifests import fingerprint
 
 _LONGEST_WINDOW = 512
 _WINDOWS_AT_ONCE = 8

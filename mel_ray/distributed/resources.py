@@ -8,8 +8,8 @@ from mel_ray.errors import MelRayError
 from mel_ray.settings import JobSettings
 
 GIB = 1 << 30
-_MEMORY_A_WORKER = {"index": 2 * GIB, "link": 2 * GIB, "train": 5 * GIB}
-_CPUS_A_GPU_WORKER = 4
+_MEMORY_PER_WORKER = {"index": 2 * GIB, "link": 2 * GIB, "train": 5 * GIB}
+_CPUS_PER_GPU_WORKER = 4
 _MEMORY_FOR_TASKS = 0.8
 
 
@@ -55,9 +55,9 @@ def plan_resources(settings: JobSettings, nodes: Sequence[Node]) -> Plan:
     usable = [node for node in nodes if node.cpus and node.gpus >= gpus]
     cpus = settings.cpus_per_worker or 1.0
     if gpus and not settings.cpus_per_worker:
-        cpus = min([_CPUS_A_GPU_WORKER, *(max(node.cpus * gpus // node.gpus, 0.5) for node in usable)])
+        cpus = min([_CPUS_PER_GPU_WORKER, *(max(node.cpus * gpus // node.gpus, 0.5) for node in usable)])
     room = sum(node.fits(cpus, gpus) * node.count for node in usable)
-    memory = _MEMORY_A_WORKER[settings.job]
+    memory = _MEMORY_PER_WORKER[settings.job]
     by_memory = sum(min(node.fits(cpus, gpus), max(1, int(node.memory // memory))) * node.count for node in usable)
     workers = settings.workers or max(1, min(by_memory, getattr(settings, "batch_size", by_memory)))
     if workers > room:
@@ -87,7 +87,7 @@ def needs(settings: JobSettings) -> str:
     gpus = (
         "1 GPU if the cluster has any" if settings.gpus_per_worker is None else f"{settings.gpus_per_worker:g} GPU(s)"
     )
-    each = f"each with {cpus:g} CPU(s), {gpus} and about {_MEMORY_A_WORKER[settings.job] // GIB} GiB"
+    each = f"each with {cpus:g} CPU(s), {gpus} and about {_MEMORY_PER_WORKER[settings.job] // GIB} GiB"
     if settings.workers is None:
         return f"as many workers as the cluster holds, {each}"
     total = f"{settings.workers * cpus:g} CPUs and {settings.workers * (settings.gpus_per_worker or 0):g} GPUs"

@@ -1,6 +1,5 @@
 """Starting Ray: a private one that contacts nothing, or the cluster that this job was submitted to."""
 
-import gc
 import logging
 import os
 import secrets
@@ -17,17 +16,14 @@ from typing import Any
 
 import psutil
 import ray
-from ray._common.utils import get_system_memory
-from ray._private.state import state
-from ray._private.utils import get_num_cpus
 
-from mel_ray.distributed import WORKER_ENVIRONMENT
-from mel_ray.distributed.resources import Node, Plan, hidden_gpus, plan_resources
+from mel_ray.distributed import WORKER_ENVIRONMENT, ray_internals
+from mel_ray.distributed.resources import Node, Plan, plan_resources
 from mel_ray.errors import MelRayError
 from mel_ray.settings import JobSettings
 
 _OBJECT_STORE_BYTES = 256 << 20
-_MOST_NODES_OF_A_TYPE = 1000
+_MAX_NODES_PER_TYPE = 1000
 
 
 @contextmanager
@@ -58,25 +54,23 @@ def _init(**options: Any) -> None:
 def this_machine() -> Node:
     import torch
 
-    cpus = get_num_cpus(override_docker_cpu_warning=True)
+    cpus = ray_internals.machine_cpus()
     if hasattr(os, "sched_getaffinity"):
         cpus = min(cpus, len(os.sched_getaffinity(0)))
-    return Node(cpus=cpus, gpus=torch.cuda.device_count(), memory=get_system_memory())
+    return Node(cpus=cpus, gpus=torch.cuda.device_count(), memory=ray_internals.machine_memory())
 
 
 def _cluster_nodes() -> list[Node]:
     """The nodes that an autoscaler may start, or else those that are there."""
-    config = state.get_cluster_config()
-    groups = [(group.resources, group.max_count) for group in config.node_group_configs] if config else []
-    groups = groups or [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+    groups = ray_internals.autoscaler_node_types() or [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
     return [
         Node(
-            cpus=has.get("CPU", 0),
-            gpus=has.get("GPU", 0),
-            memory=has.get("memory") or float("inf"),
-            count=count if count >= 0 else _MOST_NODES_OF_A_TYPE,
+            cpus=resources.get("CPU", 0),
+            gpus=resources.get("GPU", 0),
+            memory=resources.get("memory") or float("inf"),
+            count=count if count >= 0 else _MAX_NODES_PER_TYPE,
         )
-        for has, count in groups
+        for resources, count in groups
         if count
     ]
 
@@ -101,7 +95,7 @@ def embedded_ray(machine: Node) -> Iterator[None]:
                 num_gpus=int(machine.gpus),
                 object_store_memory=_OBJECT_STORE_BYTES * max(1, int(machine.cpus) // 4),
                 runtime_env={"env_vars": workers},
-                _temp_dir=str(folder),
+                **ray_internals.temporary_folder_option(str(folder)),
             )
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -120,7 +114,6 @@ def join_cluster() -> None:
 
 
 def plan_for(settings: JobSettings) -> Plan:
-    os.environ.update(hidden_gpus(settings))
     return plan_resources(settings, _cluster_nodes() if ray.is_initialized() else [this_machine()])
 
 
@@ -136,22 +129,3 @@ def ray_session() -> Iterator[None]:
             "A worker that dies again and again is usually out of memory: lower --workers. "
             "Finished work is kept; the same command goes on from there."
         ) from error
-
-
-def use_threads(threads: int) -> None:
-    import faiss
-    import torch
-
-    torch.set_num_threads(threads)
-    faiss.omp_set_num_threads(threads)
-
-
-@contextmanager
-def loading() -> Iterator[None]:
-    """For what a worker keeps to its end. The collector would walk those objects again and again, for nothing."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

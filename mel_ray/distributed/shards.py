@@ -1,20 +1,21 @@
 """Shards that are too large for one node, each served by an actor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from mel_ray.distributed import ray_internals
 from mel_ray.distributed.resources import GIB, Plan
-from mel_ray.distributed.runtime import use_threads
-from mel_ray.distributed.stages import RETRIES
+from mel_ray.distributed.streams import RETRIES
 from mel_ray.errors import MelRayError
-from mel_ray.index.catalog import Ask
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.shard import Shard
+from mel_ray.index.sharded import ShardClient
+from mel_ray.process import use_threads
 
 _SHARE_OF_MEMORY = 0.6
 
@@ -28,8 +29,25 @@ class ShardServer:
         use_threads(self._threads)
         return self._index.open_shard(self._number)
 
-    def ask(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._shard, method)(*arguments)
+    def call(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        return method(self._shard, *arguments, **keywords)
+
+
+@dataclass(frozen=True)
+class ServedShard:
+    """A `ShardClient`."""
+
+    actor: Any
+
+    def call(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Callable[[], Any]:
+        return partial(_answer, self.actor.call.remote(method, *arguments, **keywords))
+
+
+def _answer(pending: Any) -> Any:
+    try:
+        return ray.get(pending)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None
 
 
 def needs_actors(index: IndexVersion, plan: Plan) -> bool:
@@ -43,27 +61,17 @@ def needs_actors(index: IndexVersion, plan: Plan) -> bool:
 
 
 @contextmanager
-def shard_actors(index: IndexVersion, plan: Plan) -> Iterator[Ask]:
+def shard_actors(index: IndexVersion, plan: Plan) -> Iterator[list[ShardClient]]:
     nodes = sorted(node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU"))
     server = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=RETRIES)(ShardServer)
     actors = []
     for number, size in enumerate(index.shard_bytes()):
-        # Soft, so that a shard moves when its node is lost. Its memory makes an autoscaler add nodes for it.
-        where = (
-            NodeAffinitySchedulingStrategy(nodes[number % len(nodes)], soft=True, _spill_on_unavailable=True)
-            if nodes
-            else "SPREAD"
-        )
+        # Reserving its memory makes an autoscaler add nodes for it.
+        where = ray_internals.preferably_on(nodes[number % len(nodes)]) if nodes else "SPREAD"
         actors.append(server.options(scheduling_strategy=where, memory=size).remote(index, number, plan.threads))
 
-    def ask(method: str, each: Sequence[tuple[Any, ...]]) -> list[Any]:
-        try:
-            return ray.get([actor.ask.remote(method, *own) for actor, own in zip(actors, each, strict=True)])
-        except ray.exceptions.RayTaskError as error:
-            raise error.cause from None
-
     try:
-        yield ask
+        yield list(map(ServedShard, actors))
     finally:
         for actor in actors:
             ray.kill(actor)

@@ -7,10 +7,10 @@ from contextlib import suppress
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from mel_ray.data.storage import TEMPORARY_PREFIX, Location, match_glob
 from mel_ray.distributed.runtime import join_cluster
 from mel_ray.errors import MelRayError
 from mel_ray.settings import JobSettings
+from mel_ray.storage.location import TEMPORARY_PREFIX, Location, match_glob
 
 _REMEDY = "Put it on storage that every node can reach, such as s3://, and give the nodes the credentials."
 _SECONDS_TO_ANSWER = 60
@@ -28,7 +28,7 @@ def _unseen(places: list[Location]) -> Location | None:
 def check_shared(settings: JobSettings) -> None:
     join_cluster()
     named = (getattr(settings, key) or [] for key in settings.input_paths)
-    inputs = [Location.of(one) for value in named for one in ([value] if isinstance(value, str) else value)]
+    inputs = [Location.of(path) for value in named for path in ([value] if isinstance(value, str) else value)]
     if os.path.isabs(detector := getattr(settings, "detector", None) or ""):
         inputs.append(Location.of(detector))
     if missing := _unseen(inputs):

@@ -9,22 +9,22 @@ import torch
 from torch import distributed, multiprocessing
 from torch.nn.parallel import DistributedDataParallel
 
-from mel_ray.dense.index_writer import write_index
-from mel_ray.dense.quantised import dequantise, quantise
-from mel_ray.dense.search import Effort, VectorSearch
 from mel_ray.errors import MelRayError
-from mel_ray.model import Model
-from mel_ray.names.spelling import Spelling, SpellingModel
+from mel_ray.index.vectors.quantised import dequantise, quantise
+from mel_ray.index.vectors.search import VectorSearch
+from mel_ray.index.vectors.writer import write_index
+from mel_ray.model.folder import Model
+from mel_ray.names.name_model import NameModel, Spelling
 from mel_ray.settings import NO_ENCODER
-from mel_ray.training import group
+from mel_ray.training.encoder import group
 
 _NAMES = ("Warsaw", "Варшава", "ワルシャワ")
 
 
 def _cuda() -> None:
-    file, spellings = Model.named(NO_ENCODER).spelling, list(map(Spelling.of, _NAMES))
-    on_gpu = SpellingModel.load(file).for_inference(exact=False).encode(spellings).cpu()
-    if (on_gpu * SpellingModel.load(file).encode(spellings)).sum(1).min() < 0.99:
+    file, spellings = Model.named(NO_ENCODER).name_model, list(map(Spelling.of, _NAMES))
+    on_gpu = NameModel.load(file).for_inference(exact=False).encode(spellings).cpu()
+    if (on_gpu * NameModel.load(file).encode(spellings)).sum(1).min() < 0.99:
         raise MelRayError("CUDA gives other vectors than the CPU. Check the driver and torch's CUDA build.")
 
 
@@ -40,7 +40,7 @@ def _train_on_one_gpu(rank: int, workers: int, meeting: str) -> None:
 def _faiss(folder: Path) -> None:
     codes = quantise(np.random.default_rng(0).normal(size=(5000, 128)).astype(np.float32))
     write_index(codes, folder / "index", compressed=False)
-    search = VectorSearch(folder / "index", codes, Effort())
+    search = VectorSearch(folder / "index", codes, None)
     if not search.on_gpu:
         raise MelRayError(
             "FAISS sees no GPU, so shards stay on the CPU. Install faiss-gpu, and not faiss-cpu beside it."

@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 import ray
 import requests
-from ray.job_submission import JobDetails, JobSubmissionClient
+from ray.job_submission import JobDetails
 
 import mel_ray
-from mel_ray.distributed import ON_CLUSTER, WORKER_ENVIRONMENT
+from mel_ray.distributed import ON_CLUSTER, WORKER_ENVIRONMENT, ray_internals
 from mel_ray.distributed.resources import hidden_gpus
 from mel_ray.errors import MelRayError
 from mel_ray.settings import JobSettings
@@ -35,15 +35,6 @@ _TOKEN_REMEDY = (
 )
 
 
-class _Client(JobSubmissionClient):  # type: ignore[misc]
-    def _do_request(self, *arguments: object, **options: object) -> requests.Response:
-        # Ray's client would wait for ever on an address that drops packets.
-        response: requests.Response = super()._do_request(
-            *arguments, timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS), **options
-        )
-        return response
-
-
 class Cluster:
     def __init__(self, address: str) -> None:
         parts = urlsplit(address if "://" in address else f"http://{address}")
@@ -56,7 +47,7 @@ class Cluster:
         for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
             os.environ.pop(name, None)  # Ray would prefer them to the address that the user named.
         with self._talking():
-            self._client = _Client(self.address)
+            self._client = ray_internals.jobs_client(self.address, (_CONNECT_SECONDS, _ANSWER_SECONDS))
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
@@ -73,7 +64,7 @@ class Cluster:
             raise MelRayError(f"{self.address} did not answer as Ray's Jobs API should: {str(error)[:500]}") from None
 
     def submit(self, settings: JobSettings) -> str:
-        if (theirs := self._client._server_ray_version).split(".")[:2] != ray.__version__.split(".")[:2]:
+        if (theirs := ray_internals.server_version(self._client)).split(".")[:2] != ray.__version__.split(".")[:2]:
             raise MelRayError(
                 f"The cluster runs Ray {theirs}, and this mel-ray is built for Ray {ray.__version__}. "
                 f"Install ray=={ray.__version__} on the cluster's nodes and restart it."

@@ -11,28 +11,31 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import ray
 import ray.train
+import torch
 from ray.data import Dataset, ExecutionOptions
 from ray.train import Checkpoint, CheckpointConfig, DataConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Queue
-from torch import Tensor, distributed
+from torch import distributed
 
-from mel_ray.data.storage import Location
 from mel_ray.distributed import ON_CLUSTER
 from mel_ray.distributed.resources import Plan
-from mel_ray.distributed.runtime import use_threads
-from mel_ray.distributed.stages import RETRIES, configure_ray_data, scan_stream
+from mel_ray.distributed.streams import RETRIES, Stream, configure_ray_data
 from mel_ray.errors import MelRayError
-from mel_ray.model import Model
+from mel_ray.io.raw import Record
+from mel_ray.io.scans import InputFiles
+from mel_ray.model.folder import Model
+from mel_ray.process import use_threads
 from mel_ray.settings import TrainSettings
-from mel_ray.training import group
-from mel_ray.training.checkpoints import Progress, read_outcome
-from mel_ray.training.corpus import Corpus, Preparation
-from mel_ray.training.curves import Curves
-from mel_ray.training.examples import Example, examples_of
-from mel_ray.training.loop import Run, batch_rows, encoder_to_train
+from mel_ray.storage.location import Location
+from mel_ray.training.encoder import group
+from mel_ray.training.encoder.checkpoints import read_outcome
+from mel_ray.training.encoder.corpus import Corpus
+from mel_ray.training.encoder.examples import Example, examples_of
+from mel_ray.training.encoder.loop import EncoderTask, Run, TrainedEncoder, batch_rows, encoder_to_train
 
 _SORTED_BLOCK_BYTES = 16 << 20
 _RUN_NAME = "encoder"
@@ -114,20 +117,19 @@ def _listening(handle: Callable[..., None]) -> Iterator[Queue]:
         news.shutdown()
 
 
-def _ordered(plan: Plan, *sampler: Any) -> Dataset:
-    drawn = scan_stream(plan, *sampler).tables().materialize()
+def _ordered(plan: Plan, inputs: InputFiles, sample: Callable[[list[Record]], pa.Table]) -> Dataset:
+    drawn = Stream.of(inputs.files, plan).read(inputs.without_files().chunks_of).in_tasks(sample).tables().materialize()
     drawn.context.target_max_block_size = _SORTED_BLOCK_BYTES
     return drawn.repartition(1 + drawn.size_bytes() // _SORTED_BLOCK_BYTES).sort("draw").materialize()
 
 
-def train_encoder(
-    settings: TrainSettings, plan: Plan, base: Location, preparation: Preparation, run: Location, curves: Curves
-) -> tuple[Progress, dict[str, Tensor]]:
-    """`run` is named after the settings and data. Ray resumes what it finds there, or returns it if it is finished."""
+def train_encoder(task: EncoderTask, plan: Plan) -> TrainedEncoder:
+    """Ray resumes the run that it finds in the task's folder, or returns it if it is finished."""
+    settings, base, preparation, run = task.settings, task.base, task.preparation, task.folder
     logging.getLogger("ray.train").setLevel(logging.ERROR)
     system, path = run.resolve()
     datasets = {side: _ordered(plan, *sampler) for side, sampler in preparation.samplers.items()}
-    with _listening(curves.add) as news:
+    with _listening(task.metrics.add) as news:
         work = _Work(settings=settings, base=base, corpus=ray.put(preparation.corpus), threads=plan.threads, news=news)
         trainer = TorchTrainer(
             _worker,
@@ -156,4 +158,5 @@ def train_encoder(
                 "The same command resumes from the last checkpoint."
             ) from error
     with checkpoint.as_directory() as folder:
-        return read_outcome(Path(folder))
+        progress, weights = read_outcome(Path(folder))
+        return TrainedEncoder.of(progress, task.encoder(torch.device("cpu")), weights)

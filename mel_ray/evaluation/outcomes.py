@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from mel_ray.data.documents import Document, Mention
-from mel_ray.data.records import NIL
 from mel_ray.errors import MelRayError
+from mel_ray.records.documents import Document, Mention
+from mel_ray.records.fields import NIL
 
 Row = dict[str, Any]
 
@@ -52,7 +52,7 @@ class Outcome:
 
 def _rows_of(batches: Iterable[pa.RecordBatch], ids: Container[str]) -> Iterator[Row]:
     for batch in batches:
-        wanted = [one in ids for one in batch["doc_id"].cast(pa.string()).to_pylist()]
+        wanted = [doc_id in ids for doc_id in batch["doc_id"].cast(pa.string()).to_pylist()]
         yield from batch.filter(pa.array(wanted, pa.bool_())).to_pylist()
 
 

@@ -9,19 +9,19 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from mel_ray.data.hashes import text_hashes
-from mel_ray.data.manifests import read_manifest
-from mel_ray.data.storage import Location
 from mel_ray.errors import MelRayError
 from mel_ray.evaluation.outcomes import Outcome
 from mel_ray.evaluation.scores import Scores, precision_curve
 from mel_ray.evaluation.table import remarks, score_rows
-from mel_ray.index.catalog import Catalog
+from mel_ray.hashes import text_hashes
 from mel_ray.index.folder import IndexVersion
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.links.manifest import LinksManifest
+from mel_ray.storage.location import Location
 
 log = logging.getLogger(__name__)
 
-_ERRORS_A_LANGUAGE = 25
+_ERRORS_PER_LANGUAGE = 25
 _CONTEXT_CHARACTERS = 110
 _CANDIDATES = 4
 _CURVE_POINTS = 200
@@ -32,15 +32,19 @@ def _kind(outcome: Outcome) -> str:
         return "no row"
     if not outcome.in_kb:
         return "linked, but NIL"
-    if all(one["entity_id"] != outcome.gold for one in outcome.candidates):
+    if all(candidate["entity_id"] != outcome.gold for candidate in outcome.candidates):
         return "not among the candidates"
     return "wrong entity" if outcome.is_linked else "NIL, but in the KB"
 
 
 def _error(outcome: Outcome) -> dict[str, Any]:
     assert outcome.mention is not None
-    text, (start, end) = outcome.document.text, outcome.mention[:2]
-    shown = [one for n, one in enumerate(outcome.candidates) if n < _CANDIDATES or one["entity_id"] == outcome.gold]
+    text, (start, end) = outcome.document.text, outcome.mention.span
+    shown = [
+        candidate
+        for n, candidate in enumerate(outcome.candidates)
+        if n < _CANDIDATES or candidate["entity_id"] == outcome.gold
+    ]
     return {
         "outcome": outcome,
         "kind": _kind(outcome),
@@ -54,13 +58,13 @@ def _error(outcome: Outcome) -> dict[str, Any]:
 def html_report(outcomes: Sequence[Outcome], scores: Scores, describe: Callable[[list[str]], Mapping[str, str]]) -> str:
     """`describe` gives the text of those ids that it knows."""
     wrong: defaultdict[str, dict[Any, Outcome]] = defaultdict(dict)
-    for one in sorted(outcomes, key=lambda one: -one.confidence):
-        if one.mention and one.gold and not one.is_right:
-            own = wrong[one.document.language]
-            if len(own) < _ERRORS_A_LANGUAGE:
-                own.setdefault((one.document.surface(one.mention), one.gold, one.answer), one)
-    errors = {lang: list(map(_error, own.values())) for lang, own in sorted(wrong.items())}
-    listed = [error for own in errors.values() for error in own]
+    for outcome in sorted(outcomes, key=lambda outcome: -outcome.confidence):
+        if outcome.mention and outcome.gold and not outcome.is_right:
+            examples = wrong[outcome.document.language]
+            if len(examples) < _ERRORS_PER_LANGUAGE:
+                examples.setdefault((outcome.document.surface(outcome.mention), outcome.gold, outcome.answer), outcome)
+    errors = {lang: list(map(_error, examples.values())) for lang, examples in sorted(wrong.items())}
+    listed = [error for examples in errors.values() for error in examples]
     ids = {error["outcome"].gold for error in listed} | {
         c["entity_id"] for error in listed for c in error["candidates"]
     }
@@ -82,10 +86,10 @@ def html_report(outcomes: Sequence[Outcome], scores: Scores, describe: Callable[
 def texts_of_entities(links: Location, ids: list[str]) -> dict[str, str]:
     """From the index that made the links, if it is still there."""
     try:
-        catalog = Catalog.mapped(IndexVersion.current(Location.of(read_manifest(links, "links")["index"])))
+        index = ShardedIndex.mapped(IndexVersion.current(Location.of(LinksManifest.read(links).index)))
     except MelRayError as error:
         log.warning("The report shows entities by id alone: %s", error)
         return {}
-    numbers = catalog.find(text_hashes(ids))
-    table = catalog.describe(np.unique(numbers[numbers >= 0]), ("id", "text"))
+    numbers = index.find(text_hashes(ids))
+    table = index.describe(np.unique(numbers[numbers >= 0]), ("id", "text"))
     return dict(zip(table["id"].to_pylist(), table["text"].to_pylist(), strict=True))

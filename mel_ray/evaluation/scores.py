@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mel_ray.data.links import SOURCE_BITS
-from mel_ray.data.records import NIL
 from mel_ray.evaluation.outcomes import Outcome
+from mel_ray.records.fields import NIL
+from mel_ray.records.links import SOURCE_BITS
 
 Scores = dict[str, Any]
 _RECALL_AT = (1, 5, 10, 25, 100)
@@ -28,33 +28,42 @@ def _f1(precision: float | None, recall: float | None) -> Scores:
 
 def calibration_error(labelled: Sequence[Outcome]) -> float | None:
     """Expected calibration error over ten bins of equal width."""
-    answered = [one for one in labelled if one.link]
+    answered = [outcome for outcome in labelled if outcome.link]
     if not answered:
         return None
-    confidence, right = np.array([(one.confidence, one.is_right) for one in answered]).T
+    confidence, right = np.array([(outcome.confidence, outcome.is_right) for outcome in answered]).T
     bins = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(answered))
 
 
 def precision_curve(outcomes: Sequence[Outcome]) -> list[Scores]:
     """At each threshold: the precision of the links kept, and their share of all links and of the gold."""
-    linked = sorted((one for one in outcomes if one.gold and one.is_linked), key=lambda one: -one.confidence)
-    in_kb, right, points = sum(one.in_kb for one in outcomes), 0, {}
-    for kept, one in enumerate(linked, 1):
-        right += one.is_right
+    linked = sorted(
+        (outcome for outcome in outcomes if outcome.gold and outcome.is_linked), key=lambda outcome: -outcome.confidence
+    )
+    in_kb, right, points = sum(outcome.in_kb for outcome in outcomes), 0, {}
+    for kept, outcome in enumerate(linked, 1):
+        right += outcome.is_right
         point = {"precision": right / kept, "coverage": kept / len(linked), "recall": right / max(in_kb, 1)}
-        points[one.confidence] = {"threshold": one.confidence} | point
+        points[outcome.confidence] = {"threshold": outcome.confidence} | point
     return list(points.values())
 
 
 def _candidates(in_kb: Sequence[Outcome], shown: int) -> Scores:
     found: list[tuple[float, Scores]] = [
-        next(((place, c) for place, c in enumerate(one.candidates, 1) if c["entity_id"] == one.gold), (np.inf, {}))
-        for one in in_kb
+        next(
+            (
+                (rank, candidate)
+                for rank, candidate in enumerate(outcome.candidates, 1)
+                if candidate["entity_id"] == outcome.gold
+            ),
+            (np.inf, {}),
+        )
+        for outcome in in_kb
     ]
     depths = sorted({*(k for k in _RECALL_AT if k < shown), max(shown, 1)})
     return {
-        "candidate_recall": {str(k): _share(place <= k for place, _ in found) for k in depths},
+        "candidate_recall": {str(k): _share(rank <= k for rank, _ in found) for k in depths},
         "recall_by_source": {
             source: _share(bool(candidate.get("sources", 0) & bit) for _, candidate in found)
             for source, bit in SOURCE_BITS.items()
@@ -63,45 +72,50 @@ def _candidates(in_kb: Sequence[Outcome], shown: int) -> Scores:
 
 
 def _measure(outcomes: Sequence[Outcome], shown: int, seen: Collection[str] | None) -> Scores:
-    labelled = [one for one in outcomes if one.gold]
-    in_kb = [one for one in labelled if one.in_kb]
-    recall = _share(one.is_right for one in in_kb)
-    has_exact = any(one.link and "exact_id" in one.link for one in labelled)
+    labelled = [outcome for outcome in outcomes if outcome.gold]
+    in_kb = [outcome for outcome in labelled if outcome.in_kb]
+    recall = _share(outcome.is_right for outcome in in_kb)
+    has_exact = any(outcome.link and "exact_id" in outcome.link for outcome in labelled)
     scores = {
         "mentions": len(labelled),
-        "missing": sum(one.link is None for one in labelled),
-        "accuracy": _share(one.is_right for one in labelled),
+        "missing": sum(outcome.link is None for outcome in labelled),
+        "accuracy": _share(outcome.is_right for outcome in labelled),
         "in_kb_accuracy": recall,
-        **_f1(_share(one.is_right for one in labelled if one.is_linked), recall),
-        "nil_precision": _share(one.is_right for one in labelled if one.answer == NIL),
-        "nil_recall": _share(one.is_right for one in labelled if one.gold == NIL),
+        **_f1(_share(outcome.is_right for outcome in labelled if outcome.is_linked), recall),
+        "nil_precision": _share(outcome.is_right for outcome in labelled if outcome.answer == NIL),
+        "nil_recall": _share(outcome.is_right for outcome in labelled if outcome.gold == NIL),
         "calibration_error": calibration_error(labelled),
         "baselines": {
-            "all_nil": _share(one.gold == NIL for one in labelled),
+            "all_nil": _share(outcome.gold == NIL for outcome in labelled),
             "exact_name": _share(
-                bool(one.link and one.gold == (one.link["exact_id"] or NIL)) for one in labelled if has_exact
+                bool(outcome.link and outcome.gold == (outcome.link["exact_id"] or NIL))
+                for outcome in labelled
+                if has_exact
             ),
         },
         **_candidates(in_kb, shown),
         "detection": _f1(
-            _share(bool(one.mention) for one in outcomes if one.link),
-            _share(bool(one.link) for one in outcomes if one.mention),
+            _share(bool(outcome.mention) for outcome in outcomes if outcome.link),
+            _share(bool(outcome.link) for outcome in outcomes if outcome.mention),
         ),
         # A link on a gold mention that has no label is neither right nor wrong.
         "end_to_end": _f1(
-            _share(one.is_right for one in outcomes if one.is_linked and (one.gold or not one.mention)), recall
+            _share(
+                outcome.is_right for outcome in outcomes if outcome.is_linked and (outcome.gold or not outcome.mention)
+            ),
+            recall,
         ),
     }
     if seen is not None:
-        scores["seen_accuracy"] = _share(one.is_right for one in in_kb if one.gold in seen)
-        scores["unseen_accuracy"] = _share(one.is_right for one in in_kb if one.gold not in seen)
+        scores["seen_accuracy"] = _share(outcome.is_right for outcome in in_kb if outcome.gold in seen)
+        scores["unseen_accuracy"] = _share(outcome.is_right for outcome in in_kb if outcome.gold not in seen)
     return scores
 
 
 def _mean(scores: Sequence[Any]) -> Any:
     if isinstance(scores[0], dict):
-        return {key: _mean([one[key] for one in scores]) for key in scores[0]}
-    known = [one for one in scores if one is not None]
+        return {key: _mean([score[key] for score in scores]) for key in scores[0]}
+    known = [score for score in scores if score is not None]
     return fmean(known) if known else None
 
 
@@ -110,9 +124,11 @@ def score(outcomes: Sequence[Outcome], wanted_precision: float = 0.95, seen: Col
     groups = defaultdict(list)
     for outcome in outcomes:
         groups[outcome.document.language].append(outcome)
-    shown = max(len(one.candidates) for one in outcomes)
+    shown = max(len(outcome.candidates) for outcome in outcomes)
     languages = {
-        lang: _measure(own, shown, seen) for lang, own in sorted(groups.items()) if any(one.gold for one in own)
+        lang: _measure(group, shown, seen)
+        for lang, group in sorted(groups.items())
+        if any(outcome.gold for outcome in group)
     }
     reached = [point for point in precision_curve(outcomes) if point["precision"] >= wanted_precision]
     return {

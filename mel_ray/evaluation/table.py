@@ -30,7 +30,7 @@ def _row(scores: Scores) -> dict[str, Any]:
 def score_rows(scores: Scores) -> list[list[str]]:
     """A header, the languages, their mean, and all mentions together."""
     groups = [*scores["languages"].items(), ("mean", scores["mean_of_languages"]), ("overall", scores["overall"])]
-    return [["lang", *_row(scores["overall"])], *([name, *map(_cell, _row(own).values())] for name, own in groups)]
+    return [["lang", *_row(scores["overall"])], *([name, *map(_cell, _row(group).values())] for name, group in groups)]
 
 
 def _listed(values: Scores) -> str:

@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
-from mel_ray.data.storage import Location
+from mel_ray.storage.location import Location
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,12 +25,6 @@ class Chunk:
     items: list[Any]
     fault: str = ""
     """Why the dump ends after these items, if it should not have."""
-
-
-class Convert(Protocol):
-    """Applies `work` to each chunk that `read` gives, on some engine. Results come in any order."""
-
-    def __call__(self, read: Callable[[], Iterator[Chunk]], work: Callable[[Chunk], Result]) -> Iterator[Result]: ...
 
 
 def in_chunks(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[Chunk]:
@@ -58,14 +52,14 @@ class Spool:
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - it has no name, and goes with this object
-        self._places: dict[int, tuple[int, int]] = {}
+        self._extents: dict[int, tuple[int, int]] = {}
 
     def add(self, number: int, packed: bytes) -> None:
-        self._places[number] = (self._file.seek(0, 2), len(packed))
+        self._extents[number] = (self._file.seek(0, 2), len(packed))
         self._file.write(packed)
 
     def __iter__(self) -> Iterator[Any]:
-        for _, (start, length) in sorted(self._places.items()):
+        for _, (start, length) in sorted(self._extents.items()):
             self._file.seek(start)
             yield from json.loads(zlib.decompress(self._file.read(length)))
 

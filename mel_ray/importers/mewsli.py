@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from mel_ray.data.readers import read_lines
-from mel_ray.data.records import ReadOptions
-from mel_ray.data.storage import Location
 from mel_ray.errors import MelRayError
+from mel_ray.io.raw import ReadOptions
+from mel_ray.io.readers import read_lines
+from mel_ray.storage.location import Location
 
 _MENTIONS = "mentions.tsv"
 
@@ -25,14 +25,14 @@ def _language(mentions: Location) -> Iterator[dict[str, Any]]:
             raise MelRayError(
                 f"{mentions}, line {number}: it needs docid, position, length, lang and qid ({error})."
             ) from None
-    for document, own in by_document.items():
+    for document, spans in by_document.items():
         if not (file := mentions.parent / "text" / document).exists():
             raise MelRayError(f"{file} is missing. Mewsli's own script extracts the texts; run it first.")
         yield {
             "id": document,
             "lang": languages[document],
             "text": file.read_bytes().decode(errors="replace"),
-            "mentions": own,
+            "mentions": spans,
         }
 
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
 
-from mel_ray.data.entities import Entity
-from mel_ray.data.readers import DECOMPRESSION_ERRORS, open_bytes, read_lines
-from mel_ray.data.records import NIL, ReadOptions
-from mel_ray.data.storage import Location, is_hidden
 from mel_ray.errors import MelRayError
+from mel_ray.io.raw import ReadOptions
+from mel_ray.io.readers import DECOMPRESSION_ERRORS, open_bytes, read_lines
+from mel_ray.records.entities import Entity
+from mel_ray.records.fields import NIL
+from mel_ray.storage.location import Location, is_hidden
 
 _DESCRIPTION_CHARACTERS = 1000
 _TAG = re.compile(r"<[^<>]*>")
@@ -48,7 +49,7 @@ def kb_entities(place: Location) -> Iterator[Entity]:
             id=entity.get("id", ""),
             name=name,
             description=" ".join(text.split())[:_DESCRIPTION_CHARACTERS],
-            types=[one for one in types if one and one != _UNKNOWN_TYPE],
+            types=[kind for kind in types if kind and kind != _UNKNOWN_TYPE],
             related=list(dict.fromkeys(filter(None, (link.get("entity_id") for link in entity.iter("link"))))),
             sitelinks={"enwiki": title.replace("_", " ")} if (title := entity.get("wiki_title")) else {},
         )
@@ -75,12 +76,12 @@ def _tab_rows(file: Location) -> Iterator[list[str]]:
     return (line.rstrip("\n").split("\t") for line in read_lines(file, ReadOptions()) if "\t" in line)
 
 
-def _places(name: str, text: str, prefer_words: bool) -> list[tuple[int, int]]:
+def _occurrences(name: str, text: str, prefer_words: bool) -> list[tuple[int, int]]:
     """The name "UN" is also in "found", and "US" is not "us"."""
     loose = r"\s+".join(map(re.escape, name.split()))
     word = rf"(?<!\w){loose}(?!\w)"
     patterns = [word, f"(?i){word}", f"(?i){loose}"] if prefer_words else [f"(?i){loose}"]
-    return next(filter(None, ([match.span() for match in re.finditer(one, text)] for one in patterns)), [])
+    return next(filter(None, ([match.span() for match in re.finditer(pattern, text)] for pattern in patterns)), [])
 
 
 def query_documents(queries: Location, sources: Location, answers: Location | None) -> Iterator[dict[str, Any]]:
@@ -90,10 +91,10 @@ def query_documents(queries: Location, sources: Location, answers: Location | No
         name, query_id = (query.findtext("name") or "").strip(), query.get("id", "")
         text = texts.text((query.findtext("docid") or "").strip())
         stated = int(begin) if (begin := (query.findtext("beg") or "").strip()).isdigit() else 0
-        places = _places(name, text, prefer_words=not begin)
+        spans = _occurrences(name, text, prefer_words=not begin)
         # Early years give no offsets, and a name may not stand in its document as it is written in the query.
-        text, places = (text, places) if places else (f"{name}\n{text}", [(0, len(name))])
-        start, end = min(places, key=lambda span: abs(span[0] - stated))
+        text, spans = (text, spans) if spans else (f"{name}\n{text}", [(0, len(name))])
+        start, end = min(spans, key=lambda span: abs(span[0] - stated))
         label = labels.get(query_id) or _label((query.findtext("entity") or "").strip())
         yield {
             "id": query_id,
@@ -113,4 +114,4 @@ def edl_documents(gold: Location, sources: Location) -> Iterator[dict[str, Any]]
         mentions[span[1]].append(
             {"start": int(span[2]), "end": int(span[3]) + 1, "entity": _label(row[4]), "type": row[5]}
         )
-    return ({"id": document, "text": texts.text(document), "mentions": own} for document, own in mentions.items())
+    return ({"id": document, "text": texts.text(document), "mentions": spans} for document, spans in mentions.items())

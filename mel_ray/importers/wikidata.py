@@ -2,19 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from mel_ray.data.entities import Entity
-from mel_ray.data.readers import DECOMPRESSION_ERRORS, open_bytes
-from mel_ray.data.records import MAX_RECORD_BYTES
-from mel_ray.data.storage import Location
-from mel_ray.data.writers import write_records
 from mel_ray.errors import MelRayError
-from mel_ray.importers.dumps import Chunk, Convert, CutShortError, Imported, Spool, in_chunks, pack
+from mel_ray.importers.dumps import Chunk, CutShortError, Imported, Spool, in_chunks, pack
+from mel_ray.io.raw import MAX_RECORD_BYTES
+from mel_ray.io.readers import DECOMPRESSION_ERRORS, open_bytes
+from mel_ray.io.writers import write_records
 from mel_ray.progress import Meter
+from mel_ray.records.entities import Entity
+from mel_ray.storage.location import Location
 
 _INSTANCE_OF, _SUBCLASS_OF = "P31", "P279"
 _WIKI_PAGES = frozenset({
@@ -25,7 +25,7 @@ _WIKI_PAGES = frozenset({
 })  # fmt: skip
 # Class, gender, given and family name, language spoken, and Wikimedia's own bookkeeping relate nothing.
 _UNRELATED = frozenset({_INSTANCE_OF, "P21", "P735", "P734", "P1412", "P910", "P1343", "P1424", "P5008", "P6104"})
-_MOST_RELATED = 100
+_MAX_RELATED = 100
 _ALL_LANGUAGES = "mul"
 
 
@@ -36,7 +36,7 @@ class Filter:
 
 
 @dataclass
-class _Converted:
+class Converted:
     number: int
     fault: str
     entities: bytes = b""
@@ -66,7 +66,7 @@ def entity_lines(dump: Location) -> Iterator[bytes]:
 
 
 def _items(statements: list[dict[str, Any]]) -> Iterator[str]:
-    for statement in sorted(statements, key=lambda one: one.get("rank") != "preferred"):
+    for statement in sorted(statements, key=lambda statement: statement.get("rank") != "preferred"):
         value = statement["mainsnak"].get("datavalue", {}).get("value")
         if statement.get("rank") != "deprecated" and isinstance(value, dict) and value.get("entity-type") == "item":
             yield value.get("id") or f"Q{value['numeric-id']}"
@@ -92,31 +92,31 @@ def to_entity(item: dict[str, Any], languages: Sequence[str]) -> Entity | None:
     first, *others = languages or ["en"]
     lang = next(lang for lang in (first, _ALL_LANGUAGES, *others, *labelled) if lang in labelled)
     descriptions, claims, sitelinks = (_terms(item, key) for key in ("descriptions", "claims", "sitelinks"))
-    described = next((descriptions[one]["value"] for one in (first, lang, *others, "en") if one in descriptions), "")
-    related = (one for key, statements in claims.items() if key not in _UNRELATED for one in _items(statements))
+    described = next((descriptions[code]["value"] for code in (first, lang, *others, "en") if code in descriptions), "")
+    related = (target for key, statements in claims.items() if key not in _UNRELATED for target in _items(statements))
     name, *aliases = dict.fromkeys([*names[lang], *names.get(_ALL_LANGUAGES, ())])
-    wikis = {f"{one.replace('-', '_')}wiki" for one in languages}
+    wikis = {f"{code.replace('-', '_')}wiki" for code in languages}
     return Entity(
         id=item["id"],
         name=name,
         aliases=aliases,
-        names={other: own for other, own in names.items() if other not in (lang, _ALL_LANGUAGES)},
+        names={other: texts for other, texts in names.items() if other not in (lang, _ALL_LANGUAGES)},
         description=described,
         types=list(dict.fromkeys(_items(claims.get(_INSTANCE_OF, [])))),
-        related=list(dict.fromkeys(related))[:_MOST_RELATED],
+        related=list(dict.fromkeys(related))[:_MAX_RELATED],
         popularity=len(sitelinks),
         sitelinks={wiki: link["title"] for wiki, link in sitelinks.items() if not languages or wiki in wikis},
     )
 
 
-def _convert(chunk: Chunk, wanted: Filter) -> _Converted:
-    converted, entities = _Converted(chunk.number, chunk.fault), []
-    for place, line in enumerate(chunk.items, 1):
+def convert(chunk: Chunk, wanted: Filter) -> Converted:
+    converted, entities = Converted(chunk.number, chunk.fault), []
+    for position, line in enumerate(chunk.items, 1):
         try:
             item = json.loads(line)
             entity = to_entity(item, wanted.languages) if item["type"] == "item" else None
         except (ValueError, LookupError, TypeError, AttributeError):
-            converted.counts["damaged lines"] += not (chunk.fault and place == len(chunk.items))
+            converted.counts["damaged lines"] += not (chunk.fault and position == len(chunk.items))
             continue
         if entity and _SUBCLASS_OF in _terms(item, "claims"):
             converted.class_names[entity.id] = entity.name
@@ -132,10 +132,14 @@ def _convert(chunk: Chunk, wanted: Filter) -> _Converted:
     return converted
 
 
-def import_wikidata(convert: Convert, dump: Location, out: Location, wanted: Filter) -> Imported:
+def read_chunks(dump: Location) -> Iterator[Chunk]:
+    return in_chunks(entity_lines(dump), len)
+
+
+def write_entities(converted: Iterable[Converted], out: Location) -> Imported:
     spool, class_names, fault, meter = Spool(out), {}, "", Meter("MiB of the dump read")
     counts: Counter[str] = Counter()
-    for done in convert(lambda: in_chunks(entity_lines(dump), len), partial(_convert, wanted=wanted)):
+    for done in converted:
         spool.add(done.number, done.entities)
         class_names.update(done.class_names)
         counts.update(done.counts)
@@ -143,7 +147,9 @@ def import_wikidata(convert: Convert, dump: Location, out: Location, wanted: Fil
         meter.add(1)
 
     def named(fields: dict[str, Any]) -> dict[str, Any]:
-        return fields | ({"types": [class_names.get(one, one) for one in fields["types"]]} if "types" in fields else {})
+        return fields | (
+            {"types": [class_names.get(kind, kind) for kind in fields["types"]]} if "types" in fields else {}
+        )
 
     written = write_records(out, "entities", map(named, spool))
     if not fault and counts["damaged lines"]:

@@ -2,27 +2,26 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from mel_ray.data.entities import Entity
-from mel_ray.data.hashes import lottery
-from mel_ray.data.readers import DECOMPRESSION_ERRORS, open_bytes, read_entities
-from mel_ray.data.records import NIL
-from mel_ray.data.storage import Location
-from mel_ray.data.writers import write_records
 from mel_ray.errors import MelRayError
-from mel_ray.importers.dumps import Chunk, Convert, CutShortError, Imported, Spool, in_chunks, pack
+from mel_ray.hashes import hash_fraction
+from mel_ray.importers.dumps import Chunk, CutShortError, Imported, Spool, in_chunks, pack
 from mel_ray.importers.wikitext import page_title, to_prose
+from mel_ray.io.readers import DECOMPRESSION_ERRORS, open_bytes, read_entities
+from mel_ray.io.writers import write_records
 from mel_ray.progress import Meter
+from mel_ray.records.entities import Entity
+from mel_ray.records.fields import NIL
+from mel_ray.storage.location import Location
 
 _READ_BYTES = 1 << 16
-_MOST_REDIRECTS = 5
+_MAX_REDIRECTS = 5
 _DESCRIPTION_CHARACTERS = 300
-_MOST_RELATED = 30
+_MAX_RELATED = 30
 _HELD_OUT_SHARE = 0.1
 _SECTION_REDIRECT = re.compile(r"[^\[]*\[\[[^\]]*#")
 
@@ -64,7 +63,9 @@ def read_site(dump: Location) -> Site:
     except (CutShortError, StopIteration) as error:
         raise MelRayError(f"{dump} is not a MediaWiki XML dump ({str(error) or 'it has no <siteinfo>'}).") from None
     lang = root.get("{http://www.w3.org/XML/1998/namespace}lang", "")
-    namespaces = frozenset(one.text.casefold() for one in info.iterfind("{*}namespaces/{*}namespace") if one.text)
+    namespaces = frozenset(
+        element.text.casefold() for element in info.iterfind("{*}namespaces/{*}namespace") if element.text
+    )
     return Site(info.findtext("{*}dbname") or f"{lang}wiki", lang, namespaces)
 
 
@@ -90,7 +91,7 @@ class Titles:
             held.update(getattr(other, name))
 
     def follow(self, title: str) -> Iterator[str]:
-        for _ in range(_MOST_REDIRECTS):
+        for _ in range(_MAX_REDIRECTS):
             yield title
             if (title := self.redirects.get(title, "")) == "":
                 return
@@ -103,7 +104,7 @@ class Titles:
         return NIL
 
 
-def _convert(chunk: Chunk, site: Site) -> tuple[Chunk, bytes, Titles]:
+def convert(chunk: Chunk, site: Site) -> tuple[Chunk, bytes, Titles]:
     titles, articles = Titles(), []
     for page in chunk.items:
         title = page_title(page.title)
@@ -121,8 +122,12 @@ def _convert(chunk: Chunk, site: Site) -> tuple[Chunk, bytes, Titles]:
     return Chunk(chunk.number, [], chunk.fault), pack(articles), titles
 
 
-def _ids_by_title(kb: Sequence[str], site: Site) -> dict[str, str]:
-    ids = {page_title(one.sitelinks[site.name]): one.id for one in read_entities(kb) if site.name in one.sitelinks}
+def ids_by_title(kb: Sequence[str], site: Site) -> dict[str, str]:
+    ids = {
+        page_title(entity.sitelinks[site.name]): entity.id
+        for entity in read_entities(kb)
+        if site.name in entity.sitelinks
+    }
     if not ids:
         raise MelRayError(
             f"No entity of --kb has a sitelink for {site.name!r}, so every link would be NIL. "
@@ -131,7 +136,7 @@ def _ids_by_title(kb: Sequence[str], site: Site) -> dict[str, str]:
     return ids
 
 
-def _own_entities(
+def _article_entities(
     spool: Spool, titles: Titles, ids: dict[str, str], site: Site, held: Container[str]
 ) -> Iterator[Entity]:
     """The links of `held` articles are test labels, so no entity learns of them."""
@@ -139,45 +144,46 @@ def _own_entities(
     for redirect in sorted(titles.redirects.keys() - titles.of_sections):
         aliases[titles.entity(redirect, ids)].append(redirect)
     usable = (links for title, _, links in spool if title not in held)
-    inlinks = Counter(entity for links in usable for entity in {titles.entity(link[2], ids) for link in links})
+    inlinks = Counter(entity for links in usable for entity in {titles.entity(target, ids) for *_, target in links})
     for title, text, links in spool:
-        own = ids[title]
-        related = dict.fromkeys(filter(None, (titles.entity(link[2], ids) for link in links if title not in held)))
+        entity_id = ids[title]
+        related = dict.fromkeys(filter(None, (titles.entity(target, ids) for *_, target in links if title not in held)))
         yield Entity(
-            id=own,
+            id=entity_id,
             name=title,
-            aliases=aliases[own],
+            aliases=aliases[entity_id],
             description=text.partition("\n")[0][:_DESCRIPTION_CHARACTERS],
-            related=[one for one in related if one not in (NIL, own)][:_MOST_RELATED],
-            popularity=inlinks[own],
+            related=[other for other in related if other not in (NIL, entity_id)][:_MAX_RELATED],
+            popularity=inlinks[entity_id],
             sitelinks={site.name: title},
         )
 
 
-def import_wikipedia(
-    convert: Convert,
-    dump: Location,
+def read_chunks(dump: Location) -> Iterator[Chunk]:
+    return in_chunks(_pages(dump), lambda page: len(page.wikitext) + 200)
+
+
+def write_documents(
+    converted: Iterable[tuple[Chunk, bytes, Titles]],
+    site: Site,
     out: Location,
     *,
-    kb: Sequence[str],
+    ids: dict[str, str],
     kb_out: Location | None,
     held_out: Location | None,
 ) -> Imported:
-    site = read_site(dump)
-    ids = _ids_by_title(kb, site) if kb else {}
+    """`ids` are the entities by title, unless the dump's articles are written to `kb_out` as the entities."""
     spool, titles, fault, meter = Spool(out), Titles(), "", Meter("articles read")
-    for chunk, packed, found in convert(
-        lambda: in_chunks(_pages(dump), lambda page: len(page.wikitext) + 200), partial(_convert, site=site)
-    ):
+    for chunk, packed, found in converted:
         spool.add(chunk.number, packed)
         titles.update(found)
         fault = fault or chunk.fault
         meter.add(len(found.articles))
     counts: Counter[str] = Counter()
-    held = {title for title in titles.articles if held_out is not None and lottery(title, 1) < _HELD_OUT_SHARE}
+    held = {title for title in titles.articles if held_out is not None and hash_fraction(title, 1) < _HELD_OUT_SHARE}
     if kb_out is not None:
         ids = {title: f"{site.name}:{title}" for title in titles.articles}
-        entities = (entity.fields() for entity in _own_entities(spool, titles, ids, site, held))
+        entities = (entity.fields() for entity in _article_entities(spool, titles, ids, site, held))
         counts["entities"] = write_records(kb_out, "entities", entities)
 
     def documents(wanted_held_out: bool) -> Iterator[dict[str, Any]]:
@@ -185,7 +191,7 @@ def import_wikipedia(
             if text and wanted_held_out == (title in held):
                 labelled = ((start, end, titles.entity(target, ids)) for start, end, target in links)
                 mentions = [{"start": start, "end": end, "entity": entity} for start, end, entity in labelled if entity]
-                counts.update(mentions=len(mentions), NIL=sum(one["entity"] == NIL for one in mentions))
+                counts.update(mentions=len(mentions), NIL=sum(mention["entity"] == NIL for mention in mentions))
                 yield {"id": f"{site.name}:{title}", "lang": site.lang, "text": text, "mentions": mentions}
 
     written = {"documents": write_records(out, "documents", documents(False))}

@@ -55,7 +55,7 @@ class Prose:
             return
         if self.links and self.links[-1][1] == self.length:
             # "[[bus]]es" shows as one link.
-            trail = next((place for place, letter in enumerate(text) if not letter.islower()), len(text))
+            trail = next((position for position, letter in enumerate(text) if not letter.islower()), len(text))
             self.links[-1] = (self.links[-1][0], self.length + trail, self.links[-1][2])
         self.pieces.append(text)
         self.length += len(text)

@@ -11,23 +11,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from mel_ray.data.ragged import Ints, Ragged, offsets_of
-from mel_ray.data.storage import Location
-from mel_ray.dense.index_writer import write_index
-from mel_ray.dense.quantised import Codes, read_codes
 from mel_ray.errors import MelRayError
-from mel_ray.index.parts import read_table, write_table
+from mel_ray.index.chunks import read_table, write_table
+from mel_ray.index.manifest import ENTITIES, ShardEntry
+from mel_ray.index.postings import Postings
+from mel_ray.index.vectors.quantised import Codes, read_codes
+from mel_ray.index.vectors.writer import write_index
 from mel_ray.names import terms
-from mel_ray.names.postings import Postings
+from mel_ray.ragged import Ints, Ragged, offsets_of
+from mel_ray.storage.location import Location
 
-ENTITIES = "entities.arrow"
 _NAMES_AT_ONCE = 200_000
-_BYTES_A_PROCESS, _BYTES_AN_ENTITY = 1 << 29, 7 << 10
+_BYTES_PER_PROCESS, _BYTES_PER_ENTITY = 1 << 29, 7 << 10
 
 
 @dataclass(frozen=True)
 class Slice:
-    """Some of a part's entities."""
+    """Some of a chunk's entities."""
 
     table: Location
     vectors: dict[str, Location]
@@ -41,9 +41,9 @@ class Slice:
         if "entities" in codes:
             texts, codes["entities"] = codes["entities"], codes["names"][firsts[:-1]]
             codes["entities"][pc.not_equal(table["text"], table["name"]).to_numpy()] = texts
-        own = {"entities": slice(self.start, self.end)}
+        bounds = {"entities": slice(self.start, self.end)}
         names = slice(firsts[self.start], firsts[self.end])
-        return table[own["entities"]], {kind: rows[own.get(kind, names)] for kind, rows in codes.items()}
+        return table[bounds["entities"]], {kind: rows[bounds.get(kind, names)] for kind, rows in codes.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,7 @@ class ShardPlan:
     @property
     def memory(self) -> int:
         """About the most that building it takes, for entities with a few names each."""
-        return _BYTES_A_PROCESS + _BYTES_AN_ENTITY * sum(one.end - one.start for one in self.slices)
+        return _BYTES_PER_PROCESS + _BYTES_PER_ENTITY * sum(piece.end - piece.start for piece in self.slices)
 
 
 def _name_arrays(table: pa.Table) -> dict[str, NDArray[Any]]:
@@ -71,9 +71,9 @@ def _name_arrays(table: pa.Table) -> dict[str, NDArray[Any]]:
         letters.append(np.frombuffer("".join(romans).encode(), np.uint8))
         postings.append((exact[-1], first + np.arange(len(natives))))
         for found in (terms.variants(romans, of_entities=True), terms.grams(natives, romans), terms.name_words(romans)):
-            postings.append((found.values, (first + found.owners()).astype(np.int32)))
+            postings.append((found.values, (first + found.row_index()).astype(np.int32)))
     words = Ragged.of_arrow(table["text_words"])
-    postings.append((words.values, entity_names[words.owners()]))
+    postings.append((words.values, entity_names[words.row_index()]))
     lengths = pc.binary_length(flat.field("roman")).to_numpy()
     return {f"postings_{key}": value for key, value in Postings.build(postings)._asdict().items()} | {
         "entity_names": entity_names,
@@ -88,12 +88,12 @@ def _name_arrays(table: pa.Table) -> dict[str, NDArray[Any]]:
     }
 
 
-def _write_files(plan: ShardPlan, folder: Path) -> dict[str, Any]:
-    tables, codes = zip(*(one.read() for one in plan.slices), strict=True)
+def _write_files(plan: ShardPlan, folder: Path) -> ShardEntry:
+    tables, codes = zip(*(piece.read() for piece in plan.slices), strict=True)
     table = pa.concat_tables(tables)
     search = {}
     for kind in list(codes[0]):
-        joined = np.concatenate([part.pop(kind) for part in codes])
+        joined = np.concatenate([slice_codes.pop(kind) for slice_codes in codes])
         np.save(folder / f"{kind}.npy", joined)
         if kind in plan.searched:
             search[kind] = write_index(joined, folder / f"{kind}.faiss", plan.compressed)
@@ -108,16 +108,17 @@ def _write_files(plan: ShardPlan, folder: Path) -> dict[str, Any]:
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
     write_table(table.drop_columns(["forms", "main_names"]), str(folder / ENTITIES))
-    return {"entities": len(table), "names": len(arrays["name_exact"]), "search": search}
+    files = Location.of(folder).file_sizes()
+    return ShardEntry(
+        name=plan.folder.name, entities=len(table), names=len(arrays["name_exact"]), search=search, files=files
+    )
 
 
-def write_shard(plan: ShardPlan) -> dict[str, Any]:
-    """Returns the shard's entry in the manifest."""
+def write_shard(plan: ShardPlan) -> ShardEntry:
     with tempfile.TemporaryDirectory() as scratch:
         try:
             entry = _write_files(plan, Path(scratch))
         except (OSError, RuntimeError) as error:
             raise MelRayError(f"Cannot build a shard in {scratch}: {error}. TMPDIR names another place.") from None
-        files = Location.of(scratch)
-        files.copy_folder_to(plan.folder)
-        return {"name": plan.folder.name, **entry, "files": files.file_sizes(), "removed": None}
+        Location.of(scratch).copy_folder_to(plan.folder)
+        return entry

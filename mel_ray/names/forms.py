@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from mel_ray.data.entities import Entity, unqualified
 from mel_ray.names.keys import native_key, roman_key, script_of
+from mel_ray.records.entities import Entity, unqualified
 
 PRIMARY, TRIMMED = 1, 2
 """Flags: the form is the entity's `name`; it arose only by dropping a qualifier."""

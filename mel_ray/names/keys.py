@@ -68,7 +68,7 @@ def _script_of(character: str) -> int:
 
 
 def script_of(native: str) -> int:
-    """The place in `SCRIPTS` of the first letter that is not Latin."""
+    """The position in `SCRIPTS` of the first letter that is not Latin."""
     return 0 if native.isascii() else next(filter(None, map(_script_of, native)), 0)
 
 

@@ -1,11 +1,13 @@
 """How alike a mention is to an entity's names, letter by letter."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from mel_ray.compiled import compiled
-from mel_ray.data.ragged import Floats, Ints
 from mel_ray.names.forms import PRIMARY, TRIMMED
+from mel_ray.ragged import Floats, Ints
 
 Letters = NDArray[np.uint8]
 Masks = NDArray[np.uint64]
@@ -19,15 +21,15 @@ LETTER_FEATURES = (
 )  # fmt: skip
 _SPACE = 32
 _BITS = 63
-_MOST_WORDS = 32
+_MAX_WORDS = 32
 
 
 @compiled
 def _common(masks: Masks, text: Letters, start: int, end: int, within: np.uint64) -> int:
     """The longest common subsequence with the masked pattern's `within` bits (Hyyrö's bit-vector method)."""
     state = ~np.uint64(0)
-    for place in range(start, end):
-        matched = state & masks[text[place]] & within
+    for position in range(start, end):
+        matched = state & masks[text[position]] & within
         state = (state + matched) | (state - matched)
     used, count = ~state & within, 0
     while used:
@@ -45,10 +47,10 @@ def _bits(start: int, end: int) -> np.uint64:
 def _split(text: Letters, bounds: Ints) -> int:
     """Word `n` is `text[bounds[n] : bounds[n + 1] - 1]`."""
     count = 0
-    for place in range(len(text) + 1):
-        if (place == len(text) or text[place] == _SPACE) and place > bounds[count] and count < _MOST_WORDS:
+    for position in range(len(text) + 1):
+        if (position == len(text) or text[position] == _SPACE) and position > bounds[count] and count < _MAX_WORDS:
             count += 1
-            bounds[count] = place + 1
+            bounds[count] = position + 1
     return count
 
 
@@ -67,29 +69,29 @@ def _is_consonant(letter: int) -> bool:
 
 
 @compiled
-def _compare_best(masks: Masks, mention: Letters, name: Letters, out: Floats) -> None:
+def _compare_best(masks: Masks, mention: Letters, name: Letters, out: Any) -> None:
     shared = _common(masks, name, 0, len(name), _bits(0, len(mention)))
-    out[7], out[8] = shared / len(mention), shared / len(name)
+    out.mention_covered, out.name_covered = shared / len(mention), shared / len(name)
     prefix = 0
     while prefix < min(len(mention), len(name)) and mention[prefix] == name[prefix]:
         prefix += 1
-    out[9] = prefix / min(len(mention), len(name))
+    out.prefix = prefix / min(len(mention), len(name))
     consonants, total = np.uint64(0), 0
-    for place in range(len(mention)):
-        if _is_consonant(mention[place]):
-            consonants |= np.uint64(1) << np.uint64(place)
+    for position in range(len(mention)):
+        if _is_consonant(mention[position]):
+            consonants |= np.uint64(1) << np.uint64(position)
             total += 1
     for letter in name:
         total += _is_consonant(letter)
-    out[10] = 2 * _common(masks, name, 0, len(name), consonants) / max(total, 1)
+    out.consonant_ratio = 2 * _common(masks, name, 0, len(name), consonants) / max(total, 1)
     ours, theirs = _digits(mention), _digits(name)
-    out[14], out[15] = ours == theirs != 0, ours != theirs
-    out[21] = mention[0] == name[0]
+    out.same_digits, out.other_digits = ours == theirs != 0, ours != theirs
+    out.same_initial = mention[0] == name[0]
 
 
 @compiled
 def _compare_words(
-    masks: Masks, mention: Letters, rarity: Floats, name: Letters, bounds: Ints, found: Floats, out: Floats
+    masks: Masks, mention: Letters, rarity: Floats, name: Letters, bounds: Ints, found: Floats, out: Any
 ) -> None:
     ours, theirs = bounds[0], bounds[1]
     our_count, their_count = _split(mention, ours), _split(name, theirs)
@@ -102,15 +104,18 @@ def _compare_words(
             alike = 2 * _common(masks, name, theirs[other], theirs[other + 1] - 1, within) / letters
             best, found[other] = max(best, alike), max(found[other], alike)
             if word == other == 0:
-                out[20] = alike
-            out[19] = alike
+                out.first_words_alike = alike
+            out.last_words_alike = alike
         weighted += rarity[word] * best**2
         total += rarity[word]
-        out[17] = max(out[17], rarity[word] * (1 - best**2))
-    out[16] = weighted / max(total, 1e-6)
+        out.rarest_word_missing = max(out.rarest_word_missing, rarity[word] * (1 - best**2))
+    out.mention_words_found = weighted / max(total, 1e-6)
     for other in range(their_count):
-        out[18] += found[other] ** 2 / their_count
-    out[22], out[23] = min(max(our_count - their_count, 0), 3) / 3, min(max(their_count - our_count, 0), 3) / 3
+        out.name_words_found += found[other] ** 2 / their_count
+    out.more_words, out.fewer_words = (
+        min(max(our_count - their_count, 0), 3) / 3,
+        min(max(their_count - our_count, 0), 3) / 3,
+    )
 
 
 @compiled
@@ -119,18 +124,18 @@ def compare_letters(
     letters: Letters, offsets: Ints, exact: Ints, scripts: Letters, rarity: Floats, word_offsets: Ints,
     entity_names: Ints, name_letters: Letters, name_offsets: Ints, name_exact: Ints,
     name_scripts: Letters, name_flags: Letters, name_votes: Letters,
-    features: Floats,
+    features: NDArray[np.void],
 ) -> None:  # fmt: skip
-    """Fills a row of `LETTER_FEATURES` for each pair of `queries` and `entities`."""
+    """Fills the `LETTER_FEATURES` of a record for each pair of `queries` and `entities`."""
     masks = np.zeros(128, np.uint64)
-    bounds, found = np.zeros((2, _MOST_WORDS + 1), np.int64), np.zeros(_MOST_WORDS, np.float32)
+    bounds, found = np.zeros((2, _MAX_WORDS + 1), np.int64), np.zeros(_MAX_WORDS, np.float32)
     for pair in range(len(queries)):
         query, out = queries[pair], features[pair]
         mention = letters[offsets[query] : min(offsets[query + 1], offsets[query] + _BITS)]
         if pair == 0 or query != queries[pair - 1]:
             masks[:] = 0
-            for place in range(len(mention)):
-                masks[mention[place]] |= np.uint64(1) << np.uint64(place)
+            for position in range(len(mention)):
+                masks[mention[position]] |= np.uint64(1) << np.uint64(position)
         best, best_score, votes, exact_votes = -1, -1.0, 0, 0
         for name in range(entity_names[entities[pair]], entity_names[entities[pair] + 1]):
             start, end = name_offsets[name], min(name_offsets[name + 1], name_offsets[name] + _BITS)
@@ -138,25 +143,30 @@ def compare_letters(
             same = name_exact[name] == exact[query]
             if same:
                 exact_votes += name_votes[name]
-                out[2 if name_flags[name] & TRIMMED else 0] = 1
-                out[1] = max(out[1], name_flags[name] & PRIMARY)
+                if name_flags[name] & TRIMMED:
+                    out.exact_trimmed = 1
+                else:
+                    out.exact = 1
+                out.exact_primary = max(out.exact_primary, name_flags[name] & PRIMARY)
             if len(mention) and end > start:
                 shared = _common(masks, name_letters, start, end, _bits(0, len(mention)))
                 ratio = 2 * shared / (len(mention) + end - start)
-                out[5] = max(out[5], ratio)
+                out.ratio = max(out.ratio, ratio)
                 if name_flags[name] & PRIMARY:
-                    out[6] = max(out[6], ratio)
+                    out.primary_ratio = max(out.primary_ratio, ratio)
                 # Partly by coverage, so that a surname picks the full name over a short look-alike.
                 score = ratio + shared / len(mention) + same
                 if score > best_score:
                     best, best_score = name, score
-        out[3], out[4] = np.log1p(exact_votes) / 3, exact_votes / votes
+        out.exact_votes, out.exact_vote_share = np.log1p(exact_votes) / 3, exact_votes / votes
         if best >= 0:
             chosen = name_letters[name_offsets[best] : min(name_offsets[best + 1], name_offsets[best] + _BITS)]
-            out[11], out[12] = name_scripts[best] == scripts[query], name_flags[best] & TRIMMED != 0
-            out[13] = name_votes[best] / votes
+            out.same_script, out.best_trimmed = name_scripts[best] == scripts[query], name_flags[best] & TRIMMED != 0
+            out.best_vote_share = name_votes[best] / votes
             _compare_best(masks, mention, chosen, out)
             _compare_words(masks, mention, rarity[word_offsets[query] :], chosen, bounds, found, out)
         elif exact_votes:
             # A name of symbols has no letters to compare, and is as alike as can be.
-            out[5:12] = out[16] = out[18:22] = 1
+            out.ratio = out.primary_ratio = out.mention_covered = out.name_covered = out.prefix = 1
+            out.consonant_ratio = out.same_script = out.mention_words_found = out.name_words_found = 1
+            out.last_words_alike = out.first_words_alike = out.same_initial = 1

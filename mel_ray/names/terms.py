@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mel_ray.compiled import compiled
-from mel_ray.data.ragged import Ints, Ragged, offsets_of, ranges
 from mel_ray.names.keys import FOLDING
+from mel_ray.ragged import Ints, Ragged, offsets_of, ranges
 
 CodePoints = NDArray[np.uint32]
 
@@ -63,7 +63,7 @@ class Units(NamedTuple):
     starts: Ints
     ends: Ints
     unspaced: NDArray[np.bool_]
-    owners: Ints
+    text_index: Ints
 
     @classmethod
     def of(cls, texts: Ragged) -> "Units":
@@ -75,15 +75,15 @@ class Units(NamedTuple):
         return cls(starts, ends, single[starts], np.searchsorted(texts.offsets, starts, side="right") - 1)
 
     def paired_ends(self) -> Ints:
-        """An unspaced character takes in the next one: the nearest thing to a word."""
+        """In a script without spaces, character bigrams stand in for words."""
         ends = self.ends.copy()
         joins = self.unspaced[:-1] & self.unspaced[1:] & (self.ends[:-1] == self.starts[1:])
-        ends[:-1] += joins & (self.owners[:-1] == self.owners[1:])
+        ends[:-1] += joins & (self.text_index[:-1] == self.text_index[1:])
         return ends
 
 
-def _by_owner(hashes: Ints, owners: Ints, count: int) -> Ragged:
-    return Ragged(hashes[np.argsort(owners, kind="stable")], offsets_of(np.bincount(owners, minlength=count)))
+def _by_text(hashes: Ints, text_index: Ints, count: int) -> Ragged:
+    return Ragged(hashes[np.argsort(text_index, kind="stable")], offsets_of(np.bincount(text_index, minlength=count)))
 
 
 def whole_terms(keys: Sequence[str], seed: int = EXACT) -> Ints:
@@ -94,7 +94,7 @@ def whole_terms(keys: Sequence[str], seed: int = EXACT) -> Ints:
 def name_words(romans: Sequence[str]) -> Ragged:
     texts = Ragged.of_code_points(romans)
     units = Units.of(texts)
-    return _by_owner(hash_spans(texts.values, units.starts, units.ends, NAME_WORD, False), units.owners, len(romans))
+    return _by_text(hash_spans(texts.values, units.starts, units.ends, NAME_WORD, False), units.text_index, len(romans))
 
 
 def grams(natives: Sequence[str], romans: Sequence[str]) -> Ragged:
@@ -103,14 +103,14 @@ def grams(natives: Sequence[str], romans: Sequence[str]) -> Ragged:
     counts = np.maximum(roman.lengths() - _GRAM_LETTERS + 1, 0)
     starts = ranges(roman.offsets[:-1], counts)
     hashes = [hash_spans(roman.values, starts, starts + _GRAM_LETTERS, GRAM, False)]
-    owners = [np.repeat(np.arange(len(romans)), counts)]
+    text_index = [np.repeat(np.arange(len(romans)), counts)]
     native = Ragged.of_code_points(["" if key.isascii() else key for key in natives])
     units = Units.of(native)
     paired = units.paired_ends()
     for ends, chosen in ((units.ends, units.unspaced), (paired, paired > units.ends)):
         hashes.append(hash_spans(native.values, units.starts[chosen], ends[chosen], GRAM, False))
-        owners.append(units.owners[chosen])
-    return _by_owner(np.concatenate(hashes), np.concatenate(owners), len(romans))
+        text_index.append(units.text_index[chosen])
+    return _by_text(np.concatenate(hashes), np.concatenate(text_index), len(romans))
 
 
 def variants(romans: Sequence[str], of_entities: bool) -> Ragged:
@@ -135,21 +135,21 @@ class FoldedTexts(NamedTuple):
 
     texts: Ragged
     origins: Ints
-    """For each folded character, its place in all the original texts joined."""
+    """For each folded character, its position in the concatenated original texts."""
     original: Ragged
     units: Units
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "FoldedTexts":
         original = Ragged.of_code_points(texts)
-        distinct, places = np.unique(original.values, return_inverse=True)
+        distinct, inverse = np.unique(original.values, return_inverse=True)
         table = Ragged.of_code_points([FOLDING[code] for code in distinct.tolist()])
-        lengths = table.lengths()[places]
-        folded = Ragged(table.values[ranges(table.offsets[places], lengths)], offsets_of(lengths)[original.offsets])
+        lengths = table.lengths()[inverse]
+        folded = Ragged(table.values[ranges(table.offsets[inverse], lengths)], offsets_of(lengths)[original.offsets])
         return cls(folded, np.repeat(np.arange(len(lengths)), lengths), original, Units.of(folded))
 
     def words(self) -> Ragged:
         """One term for each unit. Cutting words short is a stemmer that suits most languages."""
         ends = np.minimum(self.units.paired_ends(), self.units.starts + _STEM_LETTERS)
         hashes = hash_spans(self.texts.values, self.units.starts, ends, TEXT_WORD, False)
-        return _by_owner(hashes, self.units.owners, len(self.texts.offsets) - 1)
+        return _by_text(hashes, self.units.text_index, len(self.texts.offsets) - 1)

@@ -1,119 +1,103 @@
-"""Ranking in two passes: by names, and then with the document, read by the encoder only where there is doubt."""
+"""Ranking in two passes: each mention by itself, and then with its document."""
 
-from collections.abc import Callable
+from collections.abc import Container
 from typing import Literal, NamedTuple
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
-from mel_ray.data.ragged import Floats, Ints, offsets_of, row_maxima, row_sums
-from mel_ray.dense.quantised import Vectors
-from mel_ray.index.catalog import Catalog
-from mel_ray.ranking.candidates import Candidates
-from mel_ray.ranking.document_features import document_features
-from mel_ray.ranking.local_features import Columns, Features, named
+from mel_ray.candidates.batch import Candidates
+from mel_ray.candidates.contexts import ContextVectors
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.ragged import Flags, Floats, Ints, offsets_of, row_maxima
+from mel_ray.ranking.features.columns import Features, named
+from mel_ray.ranking.features.groups import RERANK, compute
+from mel_ray.ranking.features.open_pairs import OpenPairs
 from mel_ray.ranking.ranker import NIL_COLUMN, Network, Ranker, Scores, normalise
 
-_OPEN = 5e-4
+# Reranking takes each mention's first few pairs, and all with at least this probability.
+_MIN_OPEN_PROBABILITY = 5e-4
 _ALWAYS_OPEN = 3
 _SETTLED = 0.95
 _HOPELESS = 0.15
 _SHORT_TEXT = 300
-_LEAST_CONTEXT = 3
+_MIN_CONTEXT_CHARACTERS = 3
 
-ReadContexts = Callable[[NDArray[np.bool_]], tuple[Vectors, Vectors]]
-"""Gives the context vectors of the wanted mentions."""
-Whose = Literal["none", "labelled", "auto", "all"]
-"""Whose context is read: the `context` setting, or for fitting, the labelled mentions that `auto` would read."""
+ContextPolicy = Literal["none", "labelled", "auto", "all"]
+"""Whose context is encoded: the `context` setting, or for fitting, the labelled mentions among those of `auto`."""
 
 
-class SecondLook(NamedTuple):
-    chosen: Ints
-    """The pairs that the first pass left open."""
+class FirstPass(NamedTuple):
     features: Features
-    start: Scores
+    log_probabilities: Scores
+
+    @property
+    def probability(self) -> Floats:
+        return np.exp(self.log_probabilities.pairs.numpy())
 
 
-class Verdict(NamedTuple):
+class RerankInputs(NamedTuple):
+    first: FirstPass
+    chosen: Ints
+    """The positions of the open pairs."""
+    features: Features
+
+    @property
+    def start(self) -> Scores:
+        scores = self.first.log_probabilities
+        return Scores(scores.pairs[self.chosen], scores.others)
+
+
+class Probabilities(NamedTuple):
     pairs: Floats
     nil: Floats
 
 
-def _to_read(candidates: Candidates, belief: Floats, whose: Whose) -> NDArray[np.bool_]:
-    """Mentions with context, and a candidate whose text it can be compared with."""
-    lengths = np.array([len(document.text) for document in candidates.documents])[candidates.mention_documents]
-    has_context = lengths - np.array([one.end - one.start for one in candidates.mentions]) >= _LEAST_CONTEXT
-    at_stake = candidates.sums(belief * candidates.column("described"))
-    # A short text costs little more than its mention, and has no other mentions to go by.
-    in_doubt = (at_stake > _HOPELESS) & ((candidates.maxima(belief) < _SETTLED) | (lengths <= _SHORT_TEXT))
-    if whose == "labelled":
-        in_doubt &= np.array([bool(one.entity) for one in candidates.mentions])
-    wanted: NDArray[np.bool_] = has_context & ((at_stake > _OPEN) if whose == "all" else in_doubt) & (whose != "none")
-    return wanted
+def first_pass(candidates: Candidates, features: Features, network: Network) -> FirstPass:
+    inputs = network.inputs(features, candidates.mention_index)
+    return FirstPass(features, normalise(network(inputs), inputs.mention_index))
 
 
-def _context_cosines(
-    candidates: Candidates, catalog: Catalog, chosen: Ints, belief: Floats, read: ReadContexts | None, whose: Whose
-) -> Columns:
-    owners, count = candidates.owners[chosen], len(candidates.mentions)
-    contexts, wanted = candidates.contexts, np.ones(count, bool)
-    if contexts is None:
-        wanted = _to_read(candidates, belief, whose) & (read is not None)
-        contexts = read(wanted) if read is not None and wanted.any() else None
-    known = wanted[owners] & (candidates.column("described")[chosen] | (candidates.contexts is not None))
-    cosines = np.zeros((len(chosen), 3), np.float32)
-    if contexts is not None and known.any():
-        queries = (np.cumsum(wanted) - 1)[owners[known]]
-        cosines[known] = catalog.context_cosines(candidates.entities[chosen][known], queries, contexts)
-    weights = belief[chosen] * known
-    offsets, mass = offsets_of(np.bincount(owners, minlength=count)), row_sums(weights, owners, count) + 1e-9
-    absolute: Columns = {}
-    relative: Columns = {"read": known}
-    for name, values in zip(("mention", "passage", "beyond_name"), cosines.T, strict=True):
-        leads = (values - (row_sums(weights * values, owners, count) / mass)[owners]) * known
-        spread = row_maxima(np.abs(leads), offsets)[owners]
-        absolute |= {name: 2 * values, f"{name}_lead": 6 * leads}
-        relative[f"{name}_lead"] = leads / (spread + 0.002)
-    return named("context_cosine", absolute) | named("context_dense", relative)
+def needs_context(candidates: Candidates, probability: Floats, policy: ContextPolicy) -> Flags:
+    """The mentions that have context, and a likely candidate whose description it can be compared with."""
+    lengths = np.array([len(document.text) for document in candidates.documents])[candidates.document_index]
+    mention_lengths = np.array([mention.end - mention.start for mention in candidates.mentions])
+    described = candidates.sums(probability * candidates.column("described"))
+    if policy == "all":
+        wanted = described > _MIN_OPEN_PROBABILITY
+    else:
+        # A short text costs little more than its mention, and has no other mentions to go by.
+        wanted = (described > _HOPELESS) & ((candidates.maxima(probability) < _SETTLED) | (lengths <= _SHORT_TEXT))
+    if policy == "labelled":
+        wanted &= np.array([bool(mention.entity) for mention in candidates.mentions])
+    return wanted & (lengths - mention_lengths >= _MIN_CONTEXT_CHARACTERS) & (policy != "none")
 
 
-def second_look(
+def rerank_inputs(
     candidates: Candidates,
-    catalog: Catalog,
-    local: Features,
-    network: Network,
-    read: ReadContexts | None,
-    whose: Whose,
-) -> tuple[Scores, SecondLook]:
-    """Returns the first pass's log-probabilities too."""
-    inputs = network.inputs(local, candidates.owners)
-    with torch.no_grad():
-        first = normalise(network(inputs), inputs.owners)
-    logs = first.pairs.numpy()
-    belief = np.exp(logs)
-    chosen = np.flatnonzero((belief >= _OPEN) | (candidates.places(logs) < _ALWAYS_OPEN))
-    document = document_features(candidates, catalog, chosen, belief[chosen])
-    pairs = (
-        {name: values[chosen] for name, values in local.pairs.items()}
-        | document.pairs
-        | _context_cosines(candidates, catalog, chosen, belief, read, whose)
-        | named("first", {"belief": belief[chosen], "log_belief": np.maximum(logs[chosen], -12) / 6})
+    index: ShardedIndex,
+    first: FirstPass,
+    contexts: ContextVectors | None,
+    groups: Container[str],
+) -> RerankInputs:
+    logs, probability = first.log_probabilities.pairs.numpy(), first.probability
+    chosen = np.flatnonzero((probability >= _MIN_OPEN_PROBABILITY) | (candidates.ranks(logs) < _ALWAYS_OPEN))
+    of_first_pass = Features(
+        named("first", {"belief": probability[chosen], "log_belief": np.maximum(logs[chosen], -12) / 6}),
+        named("first", {"nil": first.log_probabilities.others[:, NIL_COLUMN].exp().numpy()}),
     )
-    mentions = local.mentions | document.mentions | named("first", {"nil": first.others[:, NIL_COLUMN].exp().numpy()})
-    return first, SecondLook(chosen, Features(pairs, mentions), Scores(first.pairs[chosen], first.others))
+    of_document = compute(RERANK, OpenPairs(candidates, index, chosen, probability[chosen], contexts), groups)
+    return RerankInputs(first, chosen, first.features.of_pairs(chosen) | of_document | of_first_pass)
 
 
-@torch.no_grad()
-def decide(candidates: Candidates, ranker: Ranker, first: Scores, look: SecondLook, nil_rate: float | None) -> Verdict:
-    inputs = ranker.document.inputs(look.features, candidates.owners[look.chosen], look.start)
+def rerank(candidates: Candidates, ranker: Ranker, given: RerankInputs, nil_rate: float | None) -> Probabilities:
+    inputs = ranker.document.inputs(given.features, candidates.mention_index[given.chosen], given.start)
     logits, others = ranker.document(inputs)
     others[:, NIL_COLUMN] += ranker.nil_shift(nil_rate)
-    final = normalise(Scores(logits, others), inputs.owners)
+    final = normalise(Scores(logits, others), inputs.mention_index)
     opened = final.pairs.exp().numpy()
     # A closed pair keeps its tiny first probability, scaled down if need be to stay below the open ones.
-    lowest = -row_maxima(-opened, offsets_of(np.bincount(inputs.owners, minlength=len(others))))
-    pairs = first.pairs.exp().numpy() * np.minimum(lowest / _OPEN, 1)[candidates.owners]
-    pairs[look.chosen] = opened
+    lowest = -row_maxima(-opened, offsets_of(np.bincount(inputs.mention_index, minlength=len(others))))
+    pairs = given.first.probability * np.minimum(lowest / _MIN_OPEN_PROBABILITY, 1)[candidates.mention_index]
+    pairs[given.chosen] = opened
     nil = np.where(np.diff(candidates.offsets) > 0, final.others[:, NIL_COLUMN].exp().numpy(), np.float32(1))
-    return Verdict(pairs, nil)
+    return Probabilities(pairs, nil)

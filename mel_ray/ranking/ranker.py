@@ -12,8 +12,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from mel_ray.data.ragged import Ints
-from mel_ray.ranking.local_features import Columns, Features
+from mel_ray.ragged import Ints
+from mel_ray.ranking.features.columns import Columns, Features, group_of
 
 _WIDTH = 64
 NIL_COLUMN, MISSED_COLUMN = 0, 1
@@ -22,7 +22,7 @@ NIL_COLUMN, MISSED_COLUMN = 0, 1
 class Scores(NamedTuple):
     """Logits or log-probabilities: of each pair, and of each mention's two other outcomes.
 
-    Those are NIL, and an entity that no source retrieved. Keeping them apart keeps NIL's probability honest.
+    Those are NIL, and an entity that no source retrieved. Apart, a missed entity does not inflate NIL.
     """
 
     pairs: Tensor
@@ -32,19 +32,21 @@ class Scores(NamedTuple):
 class Inputs(NamedTuple):
     pairs: Tensor
     mentions: Tensor
-    owners: Tensor
+    mention_index: Tensor
     start: Scores
-    """What the network corrects."""
+    """Logits to which the network adds its own."""
 
 
-def _log_total(logits_P: Tensor, owners_P: Tensor, floor_M: Tensor) -> Tensor:
-    top_M = floor_M.detach().scatter_reduce(0, owners_P, logits_P.detach(), "amax")
-    return top_M + (floor_M - top_M).exp().index_add(0, owners_P, (logits_P - top_M[owners_P]).exp()).log()
+def _log_total(logits_P: Tensor, mention_index_P: Tensor, floor_M: Tensor) -> Tensor:
+    top_M = floor_M.detach().scatter_reduce(0, mention_index_P, logits_P.detach(), "amax")
+    return (
+        top_M + (floor_M - top_M).exp().index_add(0, mention_index_P, (logits_P - top_M[mention_index_P]).exp()).log()
+    )
 
 
-def normalise(scores: Scores, owners_P: Tensor) -> Scores:
-    total_M = _log_total(scores.pairs, owners_P, scores.others.logsumexp(1))
-    return Scores(scores.pairs - total_M[owners_P], scores.others - total_M[:, None])
+def normalise(scores: Scores, mention_index_P: Tensor) -> Scores:
+    total_M = _log_total(scores.pairs, mention_index_P, scores.others.logsumexp(1))
+    return Scores(scores.pairs - total_M[mention_index_P], scores.others - total_M[:, None])
 
 
 def _stack(columns: Columns, names: Sequence[str]) -> Tensor:
@@ -62,19 +64,23 @@ class Network(nn.Module):
         self.score, self.shortcut = nn.Linear(_WIDTH, 1), nn.Linear(len(pair_names), 1, bias=False)
         self.others = nn.Sequential(nn.Linear(_WIDTH + len(mention_names), _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, 2))
 
-    def inputs(self, features: Features, owners: Ints, start: Scores | None = None) -> Inputs:
+    @property
+    def groups(self) -> frozenset[str]:
+        return frozenset(map(group_of, self.pair_names + self.mention_names))
+
+    def inputs(self, features: Features, mention_index: Ints, start: Scores | None = None) -> Inputs:
         pairs, mentions = _stack(features.pairs, self.pair_names), _stack(features.mentions, self.mention_names)
         start = start or Scores(torch.zeros(len(pairs)), torch.zeros(len(mentions), 2))
-        return Inputs(pairs, mentions, torch.from_numpy(owners), start)
+        return Inputs(pairs, mentions, torch.from_numpy(mention_index), start)
 
     def forward(self, inputs: Inputs) -> Scores:
-        pairs_PF, mentions_MG, owners_P, start = inputs
-        hidden_PH = self.hidden(self.of_pair(pairs_PF) + self.of_mention(mentions_MG).index_select(0, owners_P))
+        pairs_PF, mentions_MG, mention_index_P, start = inputs
+        hidden_PH = self.hidden(self.of_pair(pairs_PF) + self.of_mention(mentions_MG).index_select(0, mention_index_P))
         logits_P = start.pairs + (self.score(hidden_PH) + 3 * self.shortcut(pairs_PF))[:, 0]
-        # NIL is judged by the likeliest candidates, so that a sole one does not win by default.
-        total_M = _log_total(logits_P, owners_P, torch.full((len(mentions_MG),), -50.0))
-        weighted_PH = hidden_PH * (logits_P - total_M[owners_P]).exp()[:, None]
-        pooled_MH = torch.zeros(len(mentions_MG), _WIDTH).index_add(0, owners_P, weighted_PH)
+        # NIL's score sees the likeliest candidates' hidden states, so a sole one does not win by default.
+        total_M = _log_total(logits_P, mention_index_P, torch.full((len(mentions_MG),), -50.0))
+        weighted_PH = hidden_PH * (logits_P - total_M[mention_index_P]).exp()[:, None]
+        pooled_MH = torch.zeros(len(mentions_MG), _WIDTH).index_add(0, mention_index_P, weighted_PH)
         return Scores(logits_P, start.others + self.others(torch.cat([pooled_MH, mentions_MG], 1)))
 
 
@@ -82,6 +88,8 @@ class Ranker(nn.Module):
     def __init__(self, local: Network, document: Network, nil_rate: float) -> None:
         super().__init__()
         self.local, self.document = local, document
+        """The networks of the first pass and of reranking."""
+        self.groups = local.groups | document.groups
         self.nil_rate = nil_rate
         """The share of NILs that its probabilities assume."""
 

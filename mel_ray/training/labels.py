@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 
-from mel_ray.data.documents import Document, parse_document
-from mel_ray.data.hashes import lottery
-from mel_ray.data.records import NIL, ReadOptions, Record, Reject, check_reject_budget, parse_records
-from mel_ray.data.scans import Scan, Source
 from mel_ray.errors import MelRayError
-from mel_ray.training.pool import Member, find_labelled
+from mel_ray.hashes import hash_fraction
+from mel_ray.io.raw import ReadOptions, Record, Reject, check_reject_budget, parse_records
+from mel_ray.io.scans import InputFiles, Scan
+from mel_ray.records.documents import Document, parse_document
+from mel_ray.records.fields import NIL
+from mel_ray.training.encoder.pool import PoolEntity, find_labelled
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +38,14 @@ def documents_of(chunk: list[Record], options: ReadOptions) -> list[Document]:
 
 def _tally(chunk: list[Record], options: ReadOptions) -> Tally:
     parsed, rejects = parse_records(chunk, partial(parse_document, labelled=True), options)
-    labels = Counter(mention.entity for _, one in parsed for mention in one.mentions or () if mention.entity)
-    characters = sum(len(one.text) for _, one in parsed)
-    return Tally(labels, len(chunk), characters, sum(one.mentions is None for _, one in parsed), rejects)
+    labels = Counter(mention.entity for _, document in parsed for mention in document.mentions or () if mention.entity)
+    characters = sum(len(document.text) for _, document in parsed)
+    return Tally(labels, len(chunk), characters, sum(document.mentions is None for _, document in parsed), rejects)
 
 
-def tally(scan: Scan, source: Source, max_rejected: float) -> Tally:
+def tally(scan: Scan, inputs: InputFiles, max_rejected: float) -> Tally:
     total = Tally()
-    for part in scan(source, partial(_tally, options=source.options)):
+    for part in scan(inputs, partial(_tally, options=inputs.options)):
         total.labels.update(part.labels)
         total.records += part.records
         total.characters += part.characters
@@ -57,23 +58,23 @@ def tally(scan: Scan, source: Source, max_rejected: float) -> Tally:
 
 
 def _drawn(documents: list[Document], share: float) -> Iterator[Document]:
-    """A long document gives its start, since a lot over a few of them could leave out a whole language."""
+    """A long document gives its start, since drawing among a few of them could leave out a whole language."""
     for document in documents:
         if len(document.text) > _LONG_CHARACTERS:
             end = int(share * len(document.text))
-            mentions = document.mentions and [one for one in document.mentions if one.end <= end]
+            mentions = document.mentions and [mention for mention in document.mentions if mention.end <= end]
             yield replace(document, text=document.text[:end], mentions=mentions)
-        elif lottery(document.id) < share:
+        elif hash_fraction(document.id) < share:
             yield document
 
 
-def sample_documents(scan: Scan, source: Source, share: float) -> list[Document]:
+def sample_documents(scan: Scan, inputs: InputFiles, share: float) -> list[Document]:
     """About this share of the text, in a random order that is the same each time."""
-    drawn = scan(source, lambda chunk: list(_drawn(documents_of(chunk, source.options), share)))
-    return sorted(chain.from_iterable(drawn), key=lambda document: (lottery(document.id), document.text))
+    drawn = scan(inputs, lambda chunk: list(_drawn(documents_of(chunk, inputs.options), share)))
+    return sorted(chain.from_iterable(drawn), key=lambda document: (hash_fraction(document.id), document.text))
 
 
-def usable_labels(scan: Scan, kb: Source, train: Tally, dev: Tally) -> dict[str, Member]:
+def usable_labels(scan: Scan, kb: InputFiles, train: Tally, dev: Tally) -> dict[str, PoolEntity]:
     labelled = find_labelled(scan, kb, [*train.labels, *dev.labels])
     unknown = Counter({gold: count for gold, count in train.labels.items() if gold != NIL and gold not in labelled})
     example = f", such as {min(unknown)!r}" if unknown else ""

@@ -1,0 +1,42 @@
+"""The searches that find candidates for a surface."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mel_ray.candidates.pairs import Pairs
+from mel_ray.candidates.surfaces import Surface
+from mel_ray.index.postings import WeightedTerms
+from mel_ray.index.shard import SurfaceArrays, TermQuery, VectorQuery
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.names import terms
+from mel_ray.ragged import Floats, Ragged
+
+_POSTINGS_PER_QUERY = 8000
+_TOP_K = {"exact": 32, "variant": 6, "grams": 8, "words": 6, "spelling": 16}
+
+
+def term_queries(index: ShardedIndex, surfaces: Sequence[Surface]) -> dict[str, TermQuery]:
+    natives, romans = [surface.native for surface in surfaces], [surface.roman for surface in surfaces]
+    sizes: Floats = np.array([len(roman) + 1 for roman in romans], np.float32)
+    any_size = np.zeros_like(sizes)
+    whole = Ragged(terms.whole_terms(natives), np.arange(len(natives) + 1))
+    queries = {"exact": TermQuery(WeightedTerms(whole, np.ones_like(sizes)), any_size, _TOP_K["exact"])}
+    for source, found, size in (
+        ("variant", terms.variants(romans, of_entities=False), any_size),
+        ("grams", terms.grams(natives, romans), sizes),
+        ("words", terms.name_words(romans), 8 * sizes),
+    ):
+        rarest = WeightedTerms.rarest(found, index.count(found.values), index.names, _POSTINGS_PER_QUERY)
+        queries[source] = TermQuery(rarest, size, _TOP_K[source])
+    return queries
+
+
+def retrieve(index: ShardedIndex, surfaces: Sequence[Surface], arrays: SurfaceArrays, dense_k: int) -> Pairs:
+    queries: dict[str, TermQuery | VectorQuery] = dict(term_queries(index, surfaces))
+    queries["spelling"] = VectorQuery("spellings", arrays.spellings, _TOP_K["spelling"])
+    if arrays.names is not None:
+        queries["dense"] = VectorQuery("names", arrays.names, dense_k)
+    has_key = np.array([bool(surface.native) for surface in surfaces])
+    found = zip(queries, index.search(list(queries.values())), strict=True)
+    return Pairs.union([Pairs.of_hits(source, hits, has_key) for source, hits in found], index.entities)[0]

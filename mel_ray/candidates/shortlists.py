@@ -1,0 +1,106 @@
+"""The candidates that a mention's text alone retrieves, cached for each distinct text."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
+
+from mel_ray.candidates.retrievers import retrieve
+from mel_ray.candidates.surfaces import Surface, without_attached_prefixes
+from mel_ray.encoder.encoder import Encoder
+from mel_ray.index.shard import SurfaceArrays
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.index.vectors.quantised import Vectors, as_vectors
+from mel_ray.names import terms
+from mel_ray.names.name_model import NameModel, Spelling
+from mel_ray.progress import StageTimer
+from mel_ray.ragged import Halves, Ints, Ragged, offsets_of
+
+_CACHED_SURFACES = 20_000
+
+
+class Shortlist(NamedTuple):
+    surface: Surface
+    spelling_vector: Halves
+    name_vector: Halves
+    entities: Ints
+    sources: Ints
+    name_features: Halves
+
+
+class Shortlists:
+    def __init__(
+        self, index: ShardedIndex, name_model: NameModel, encoder: Encoder | None, dense_k: int, timer: StageTimer
+    ) -> None:
+        self._index, self._name_model, self._encoder = index, name_model, encoder
+        self._dense_k, self._timer = dense_k, timer
+        self._cache: LRUCache[str, Shortlist] = LRUCache(_CACHED_SURFACES)
+
+    def __call__(self, texts: Sequence[str]) -> list[Shortlist]:
+        known = {text: self._cache[text] for text in texts if text in self._cache}
+        if new := [text for text in dict.fromkeys(texts) if text not in known]:
+            surfaces = without_attached_prefixes(self._index, list(map(Surface.of, new)))
+            made = dict(zip(new, self._look_up(surfaces), strict=True))
+            self._cache.update(made)
+            known |= made
+        return [known[text] for text in texts]
+
+    def name_features(self, shortlists: Sequence[Shortlist], mention_index: Ints, entities: Ints) -> Halves:
+        """For pairs that are on no shortlist."""
+        mentions, queries = np.unique(mention_index, return_inverse=True)
+        needed = [shortlists[mention] for mention in mentions]
+        arrays = self._arrays(
+            [shortlist.surface for shortlist in needed],
+            np.stack([shortlist.spelling_vector for shortlist in needed]),
+            np.stack([shortlist.name_vector for shortlist in needed]),
+        )
+        return self._compare(entities, queries, arrays)
+
+    def _compare(self, entities: Ints, queries: Ints, arrays: SurfaceArrays) -> Halves:
+        with self._timer("compare names"):
+            return self._index.compare(entities, queries, arrays).astype(np.float16)
+
+    def _arrays(self, surfaces: Sequence[Surface], spellings: Halves, names: Halves) -> SurfaceArrays:
+        romans, index = [surface.roman for surface in surfaces], self._index
+        words, letters = terms.name_words(romans), Ragged.of_code_points(romans)
+        idf = np.log1p(index.names / (index.count(words.values) + 1)) / np.log1p(index.names)
+        return SurfaceArrays(
+            letters=Ragged(letters.values.astype(np.uint8), letters.offsets),
+            exact=terms.whole_terms([surface.native for surface in surfaces]),
+            scripts=np.array([surface.script for surface in surfaces], np.uint8),
+            word_rarity=Ragged(idf.astype(np.float32), words.offsets),
+            spellings=spellings.astype(np.float32),
+            names=names.astype(np.float32) if self._encoder else None,
+        )
+
+    def _name_vectors(self, surfaces: Sequence[Surface]) -> Vectors:
+        if self._encoder is None:
+            return np.zeros((len(surfaces), 0), np.float32)
+        return as_vectors(self._encoder.names([surface.text if surface.roman else "" for surface in surfaces]))
+
+    def _look_up(self, surfaces: list[Surface]) -> list[Shortlist]:
+        with self._timer("name model"):
+            written = [Spelling(surface.roman, surface.script) for surface in surfaces]
+            spellings = as_vectors(self._name_model.encode(written)).astype(np.float16)
+        with self._timer("encode names"):
+            names = self._name_vectors(surfaces).astype(np.float16)
+        arrays = self._arrays(surfaces, spellings, names)
+        with self._timer("search"):
+            pairs = retrieve(self._index, surfaces, arrays, self._dense_k)
+        features = self._compare(pairs.entities, pairs.mention_index, arrays)
+        offsets = offsets_of(np.bincount(pairs.mention_index, minlength=len(surfaces)))
+        slices = (slice(*bounds) for bounds in pairwise(offsets))
+        # Copies, so that one cached surface does not keep its whole batch alive.
+        return [
+            Shortlist(
+                surface,
+                spelling.copy(),
+                name.copy(),
+                pairs.entities[rows].copy(),
+                pairs.sources[rows].copy(),
+                features[rows].copy(),
+            )
+            for surface, spelling, name, rows in zip(surfaces, spellings, names, slices, strict=True)
+        ]

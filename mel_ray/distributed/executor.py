@@ -1,0 +1,65 @@
+"""The `Executor` on Ray. It starts Ray only when it is first given work."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from mel_ray.distributed.resources import Plan
+from mel_ray.distributed.runtime import ray_session
+from mel_ray.distributed.shards import needs_actors, shard_actors
+from mel_ray.distributed.streams import Stream
+from mel_ray.index.folder import IndexVersion
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.jobs.executor import Read, Result
+from mel_ray.settings import ShardMode
+
+if TYPE_CHECKING:
+    from mel_ray.training.encoder.loop import EncoderTask, TrainedEncoder
+
+log = logging.getLogger(__name__)
+
+
+class RayExecutor:
+    def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
+        """Ray stops when `cleanup` closes."""
+        self._plan, self._cleanup, self._started = plan, cleanup, False
+        self.workers = plan.workers
+
+    def _start(self) -> None:
+        if not self._started:
+            log.info("Starting %s.", self._plan)
+            self._cleanup.enter_context(ray_session())
+            self._started = True
+
+    def _stream(self, items: Sequence[Any], read: Read | None, plan: Plan) -> Stream:
+        self._start()
+        return Stream.of(items, plan).read(read) if read else Stream.of(items, plan)
+
+    def map(
+        self, items: Sequence[Any], work: Callable[[Any], Result], *, read: Read | None = None, memory: float = 1
+    ) -> Iterator[Result]:
+        return iter(self._stream(items, read, self._plan).in_tasks(work, memory))
+
+    def map_with_model(
+        self, items: Sequence[Any], load: Callable[[], Callable[[Any], Result]], *, read: Read | None = None, calls: int
+    ) -> Iterator[Result]:
+        return iter(self._stream(items, read, replace(self._plan, workers=min(self.workers, calls))).in_actors(load))
+
+    @contextmanager
+    def serve(self, index: IndexVersion, mode: ShardMode) -> Iterator[Callable[[], ShardedIndex]]:
+        if mode == "actors" or (mode == "auto" and needs_actors(index, self._plan)):
+            self._start()
+            log.info("The shards are served by actors.")
+            with shard_actors(index, self._plan) as shards:
+                yield partial(ShardedIndex, index, shards)
+        else:
+            yield partial(ShardedIndex.mapped, index)
+
+    def train_encoder(self, task: "EncoderTask") -> "TrainedEncoder":
+        from mel_ray.distributed.train_encoder import train_encoder
+
+        self._start()
+        return train_encoder(task, self._plan)

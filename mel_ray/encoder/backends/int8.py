@@ -1,0 +1,173 @@
+"""BERT-style layers in int8, for inference on CPUs.
+
+Each token is scaled on its tokens, so a vector does not depend on what else is in its batch.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mel_ray.compiled import compiled
+from mel_ray.encoder.backends.attention import attend
+from mel_ray.encoder.backends.products import ZERO, Bytes, Library, largest_weight
+from mel_ray.encoder.backends.simd import LANES
+from mel_ray.ragged import Floats, Ints
+
+# oneDNN compiles a kernel for each number of rows, so that number is rounded up.
+_ROW_STEP = 16
+
+
+def supports(config: dict[str, Any]) -> bool:
+    return (
+        config.get("model_type") in ("bert", "roberta", "xlm-roberta")
+        and config.get("hidden_act") == "gelu"
+        and config.get("position_embedding_type", "absolute") == "absolute"
+        and config["hidden_size"] // config["num_attention_heads"] % LANES == 0
+    )
+
+
+@compiled
+def _quantise_row(row: Floats, out: Bytes) -> np.float32:
+    # Non-negative floats order as their bits do, and an integer maximum vectorises.
+    bits = row.view(np.int32)
+    most = np.int32(0)
+    for column in range(len(row)):
+        most = max(most, np.int32(bits[column] & np.int32(0x7FFFFFFF)))
+    scale = max(np.int32(most).view(np.float32), np.float32(1e-12)) / np.float32(127)
+    inverse = np.float32(1) / scale
+    for column in range(len(row)):
+        out[column] = np.uint8(np.int32(row[column] * inverse + np.float32(ZERO + 0.5)))
+    return np.float32(scale)
+
+
+@compiled
+def _quantise(rows: Floats, out: Bytes, scales: Floats) -> None:
+    for token in range(len(rows)):
+        scales[token] = _quantise_row(rows[token], out[token])
+
+
+@compiled
+def _rescale(rows: Floats, scales: Floats, bias: Floats) -> None:
+    for token in range(len(rows)):
+        row, scale = rows[token], scales[token]
+        for column in range(len(row)):
+            row[column] = row[column] * scale + bias[column]
+
+
+@compiled
+def _gelu(rows: Floats, scales: Floats, bias: Floats, out: Bytes) -> None:
+    f = np.float32
+    for token in range(len(rows)):
+        row, scale = rows[token], scales[token]
+        for column in range(len(row)):
+            x = row[column] * scale + bias[column]
+            # erf by Abramowitz and Stegun 7.1.27 (error under 0.0005), which needs no exponential.
+            z = abs(x) * f(0.70710678)
+            p = f(1) + z * (f(0.278393) + z * (f(0.230389) + z * (f(0.000972) + z * f(0.078108))))
+            p *= p
+            row[column] = f(0.5) * (x + abs(x) * (f(1) - f(1) / (p * p)))
+        scales[token] = _quantise_row(row, out[token])
+
+
+@compiled
+def _add_and_normalise(
+    rows: Floats, scales: Floats, bias: Floats, states: Floats, gain: Floats, shift: Floats, epsilon: float, out: Bytes
+) -> None:
+    """Quantises before the gain and shift, whose outlier channels would take all of the int8 range."""
+    width = rows.shape[1]
+    for token in range(len(rows)):
+        row, state, scale = rows[token], states[token], scales[token]
+        total = spread = np.float32(0)
+        for column in range(width):
+            row[column] = row[column] * scale + bias[column] + state[column]
+            total += row[column]
+        mean = total / np.float32(width)
+        for column in range(width):
+            row[column] -= mean
+            spread += row[column] * row[column]
+        inverse = np.float32(1 / np.sqrt(spread / width + epsilon))
+        for column in range(width):
+            row[column] *= inverse
+            state[column] = row[column] * gain[column] + shift[column]
+        scales[token] = _quantise_row(row, out[token])
+
+
+@compiled
+def _attend(rows: Floats, scales: Floats, bias: Floats, lengths: Ints, size: int, out: Bytes) -> None:
+    """A text at a time, while its rows are in the cache."""
+    first, longest = 0, lengths.max()
+    mixed = np.empty((longest, out.shape[1]), np.float32)
+    scores, queries = np.empty((longest, LANES), np.float32), np.zeros((size, LANES), np.float32)
+    for length in lengths:
+        tokens = slice(first, first + length)
+        _rescale(rows[tokens], scales[tokens], bias)
+        attend(rows[tokens], mixed[:length], size, scores, queries)
+        _quantise(mixed[:length], out[tokens], scales[tokens])
+        first += length
+
+
+def _floats(tensor: Tensor) -> Floats:
+    return tensor.detach().float().numpy().copy()
+
+
+class _Linear:
+    """Leaves the tokens' scales and the bias to the kernel that follows."""
+
+    def __init__(self, library: Library, parts: list[nn.Linear], norm: nn.LayerNorm | None = None) -> None:
+        weight = torch.cat([part.weight.detach() for part in parts]).float()
+        bias = torch.cat([part.bias.detach() for part in parts]).float()
+        if norm is not None:
+            weight, bias = weight * norm.weight.detach(), bias + weight @ norm.bias.detach()
+        scales = weight.abs().amax(1).clamp(min=1e-12) / largest_weight(library)
+        self.bias = _floats(bias)
+        self.multiply = library(weight.div_(scales[:, None]).round_().to(torch.int8), scales)
+
+
+class _Layer:
+    def __init__(self, library: Library, layer: Any, previous_norm: nn.LayerNorm | None) -> None:
+        attention, first_norm, second_norm = (
+            layer.attention.self,
+            layer.attention.output.LayerNorm,
+            layer.output.LayerNorm,
+        )
+        self.projections = _Linear(library, [attention.query, attention.key, attention.value], previous_norm)
+        self.mix = _Linear(library, [layer.attention.output.dense])
+        self.widen = _Linear(library, [layer.intermediate.dense], first_norm)
+        self.narrow = _Linear(library, [layer.output.dense])
+        self.norms = [(_floats(norm.weight), _floats(norm.bias), norm.eps) for norm in (first_norm, second_norm)]
+
+
+class Int8Backend(nn.Module):
+    """Runs a Hugging Face model that `supports` accepts."""
+
+    def __init__(self, transformer: Any, library: Library) -> None:
+        super().__init__()
+        self.config = transformer.config
+        self.embeddings = transformer.embeddings
+        layers = list(transformer.encoder.layer)
+        norms = [None, *(layer.output.LayerNorm for layer in layers[:-1])]
+        self._layers = [_Layer(library, layer, norm) for layer, norm in zip(layers, norms, strict=True)]
+
+    @property
+    def word_embeddings(self) -> nn.Embedding:
+        return self.embeddings.word_embeddings
+
+    def forward(self, mask_BL: Tensor, **inputs: Tensor) -> Tensor:
+        embedded_BLD = self.embeddings(**inputs)
+        lengths, positions = mask_BL.sum(1).numpy(), np.flatnonzero(mask_BL.numpy())
+        padded = embedded_BLD.view(-1, self.config.hidden_size).numpy()
+        states = padded[np.resize(positions, len(positions) + -len(positions) % _ROW_STEP)]
+        head_size = self.config.hidden_size // self.config.num_attention_heads
+        scales = np.empty(len(states), np.float32)
+        narrow = np.empty(states.shape, np.uint8)
+        wide = np.empty((len(states), self.config.intermediate_size), np.uint8)
+        _quantise(states, narrow, scales)
+        for layer in self._layers:
+            _attend(layer.projections.multiply(narrow), scales, layer.projections.bias, lengths, head_size, narrow)
+            _add_and_normalise(layer.mix.multiply(narrow), scales, layer.mix.bias, states, *layer.norms[0], narrow)
+            _gelu(layer.widen.multiply(narrow), scales, layer.widen.bias, wide)
+            _add_and_normalise(layer.narrow.multiply(wide), scales, layer.narrow.bias, states, *layer.norms[1], narrow)
+        padded[positions] = states[: len(positions)]
+        return embedded_BLD

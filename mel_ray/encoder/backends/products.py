@@ -1,0 +1,75 @@
+"""The int8 matrix products, which libraries do: oneDNN on x86, and ONNX Runtime on ARM."""
+
+import os
+import platform
+import sys
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mel_ray.ragged import Floats
+
+Bytes = NDArray[np.uint8]
+Product = Callable[[Bytes], Floats]
+Library = Callable[[Tensor, Tensor], Product]
+"""From int8 weights and a scale for each of their rows to the function `(rows - ZERO) @ weights.T * scales`."""
+
+ZERO = 128
+
+
+def onednn(weights_OI: Tensor, scales_O: Tensor) -> Product:
+    packed = torch.ops.onednn.qlinear_prepack(weights_OI, None)
+    zeros_O = torch.zeros(len(weights_OI), dtype=torch.long)
+    # Quicker than telling oneDNN the rows' zero point.
+    offsets_O = -ZERO * weights_OI.sum(1, dtype=torch.float32) * scales_O
+    return lambda rows: torch.ops.onednn.qlinear_pointwise(
+        torch.from_numpy(rows), 1.0, 0, packed, scales_O, zeros_O, offsets_O, 1.0, 0, torch.float32, "none", [], ""
+    ).numpy()
+
+
+def onnx_runtime(weights_OI: Tensor, scales_O: Tensor) -> Product:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnx
+    import onnxruntime
+
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+        product (uint8[T, I] rows) => (float[T, O] out) {
+            out = com.microsoft.MatMulIntegerToFloat(rows, weights, one, scales, zero)
+        }
+    """)
+    constants = {
+        "weights": weights_OI.T.numpy(),
+        "scales": scales_O.numpy(),
+        "one": np.float32(1),
+        "zero": np.uint8(ZERO),
+    }
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items())
+    options = onnxruntime.SessionOptions()
+    # Each product is a session with threads of its own, which must not spin while the next one works.
+    options.intra_op_num_threads, options.enable_cpu_mem_arena = torch.get_num_threads(), False
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return lambda rows: session.run(None, {"rows": rows})[0]
+
+
+def best_library() -> Library | None:
+    """None where float32 is likely to be faster: without AVX2, and on Apple's chips with their matrix unit."""
+    if torch.cpu.get_capabilities().get("avx2"):
+        return onednn
+    return onnx_runtime if (sys.platform, platform.machine()) == ("linux", "aarch64") else None
+
+
+@cache
+def largest_weight(library: Library) -> int:
+    """Without VNNI, x86 adds two products in 16 bits, which overflows unless weights keep to 7 bits.
+
+    Trying the worst case is surer than the CPU's flags, since a library may be told not to use them all.
+    """
+    size = 64
+    product = library(torch.full((size, size), 127, dtype=torch.int8), torch.ones(size))
+    return 127 if (product(np.full((size, size), 255, np.uint8)) == (255 - ZERO) * 127 * size).all() else 63

@@ -1,0 +1,49 @@
+"""The vectors of a chunk of entities."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+from torch import Tensor
+
+from mel_ray.encoder.encoder import Encoder
+from mel_ray.index.chunks import read_table
+from mel_ray.index.vectors.quantised import cache_file, ensure_codes
+from mel_ray.model.folder import Model
+from mel_ray.names.name_model import Spelling
+from mel_ray.settings import Precision
+from mel_ray.storage.location import Location
+
+
+class ChunkEncoder:
+    """Loads a model only if some vectors are not in the cache yet."""
+
+    def __init__(self, model: Model, precision: Precision, cache: Location) -> None:
+        self._model, self._precision, self._cache = model, precision, cache
+        self._name_model_id = model.name_model_id
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        encoder = self._model.load_encoder(self._precision)
+        assert encoder is not None
+        return encoder
+
+    def _spellings(self, names: list[str]) -> Tensor:
+        return self._model.load_name_model(self._precision).encode(list(map(Spelling.of, names)))
+
+    def __call__(self, chunk: Location) -> dict[str, Location]:
+        """The file of each kind of vector. An entity that is only a name gets none for its text."""
+        table = read_table(chunk)
+        names = table["main_names"].combine_chunks().flatten().to_pylist()
+        pairs = zip(table["text"].to_pylist(), table["name"].to_pylist(), strict=True)
+        texts = [text for text, name in pairs if text != name]
+        jobs: dict[str, tuple[str, list[str], Callable[[list[str]], Tensor]]] = {
+            "spellings": (self._name_model_id, names, self._spellings)
+        }
+        if self._model.encoder is not None:
+            jobs["names"] = (self._model.encoder_id, names, lambda inputs: self._encoder.names(inputs))
+            jobs["entities"] = (self._model.encoder_id, texts, lambda inputs: self._encoder.entities(inputs))
+        files = {}
+        for kind, (model, inputs, encode) in jobs.items():
+            files[kind] = cache_file(self._cache, f"{model} {self._precision} {kind}", inputs)
+            ensure_codes(files[kind], partial(encode, inputs))
+        return files

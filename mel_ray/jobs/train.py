@@ -1,0 +1,251 @@
+"""The train job: the encoder, an index with it, then the ranker on documents that the encoder did not see."""
+
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from mel_ray import __version__
+from mel_ray.candidates.priors import Priors
+from mel_ray.detection.names import NameDetector
+from mel_ray.encoder.folders import save_encoder
+from mel_ray.errors import MelRayError
+from mel_ray.index.build import affordable_rejects
+from mel_ray.index.folder import IndexVersion
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.io.raw import ReadOptions
+from mel_ray.io.readers import find_files
+from mel_ray.io.scans import InputFiles, Scan
+from mel_ray.jobs.executor import ChooseExecutor, Executor, locally, scan, small_job_bytes
+from mel_ray.jobs.index import IndexBuild
+from mel_ray.jobs.shards import prepare_chunks
+from mel_ray.linker import Linker
+from mel_ray.model.folder import RUNS, Model
+from mel_ray.model.manifest import ModelManifest
+from mel_ray.records.documents import Document, with_mentions
+from mel_ray.records.fields import NIL
+from mel_ray.settings import NO_ENCODER, LinkOptions, TrainSettings
+from mel_ray.storage.location import Location
+from mel_ray.storage.locks import only_writer
+from mel_ray.storage.manifests import differences, fingerprint, is_finished
+from mel_ray.training.dev import DevCheck
+from mel_ray.training.encoder.corpus import Detect, prepare
+from mel_ray.training.encoder.loop import EncoderTask, batch_rows
+from mel_ray.training.encoder.metrics import MetricsLogger, by_language
+from mel_ray.training.labels import sample_documents, tally, usable_labels
+from mel_ray.training.name_model.refit import learn_known_names, learn_target_spellings
+from mel_ray.training.ranker.refit import read_labels, refit_ranker, relabelled
+
+_TENSORBOARD = "tensorboard"
+_HELD_OUT = 0.2
+# With fewer labelled documents or mentions, a fifth would be too few for the ranker and be missed by the encoder.
+_MIN_TO_HOLD_OUT = {"documents": 50, "mentions": 500}
+_DEV_LABELS = 6000
+# Dev may lack the languages that gain from new spellings, and then shows nothing but noise.
+_DEV_NOISE = 0.003
+_TARGET_CHARACTERS = 10_000_000
+# About a minute of the fast model on one core.
+_MAX_LOCAL_EXAMPLES = 600
+_DECIDING_SETTINGS = {
+    "ranker_only",
+    "ranker_mentions",
+    "name_model_steps",
+    "learn_spellings",
+    "precision",
+    "encoding",
+    "columns",
+    "kb_encoding",
+    "kb_columns",
+}
+
+
+class TrainInputs(NamedTuple):
+    kb: InputFiles
+    documents: InputFiles
+    dev: InputFiles
+    target: InputFiles
+
+    @classmethod
+    def of(cls, settings: TrainSettings) -> "TrainInputs":
+        def documents(inputs: list[str], columns: dict[str, str]) -> InputFiles:
+            options = ReadOptions(encoding=settings.encoding, columns=columns)
+            return InputFiles(find_files(inputs, "documents"), "documents", options)
+
+        kb_options = ReadOptions(encoding=settings.kb_encoding, columns=settings.kb_columns)
+        return cls(
+            InputFiles(find_files(settings.kb, "entities"), "entities", kb_options),
+            documents(settings.documents, settings.columns),
+            documents(settings.dev, settings.columns),
+            documents(
+                settings.target, {field: column for field, column in settings.columns.items() if field != "entity"}
+            ),
+        )
+
+
+class TrainJob:
+    def __init__(self, settings: TrainSettings, inputs: TrainInputs, executor: Executor) -> None:
+        self.settings, self.executor = settings, executor
+        self.scan: Scan = partial(scan, executor)
+        self.out, self.batch_rows = Location.of(settings.out), batch_rows(settings, executor.workers)
+        self.kb, self.train, self.dev, self.target = inputs
+        self.base = Model.named(settings.model)
+        self.identity = (
+            settings.recipe().model_dump()
+            | settings.model_dump(include=_DECIDING_SETTINGS)
+            | {"batch_size": self.batch_rows, "model": self.base.fingerprint()}
+            | {
+                name: fingerprint([file.content_hash() for file in files.files])
+                for name, files in inputs._asdict().items()
+            }
+        )
+        # Other settings, data or code give another folder, so they never pick up this run.
+        self.run = self.out / RUNS / fingerprint(self.identity, __version__)
+        self.report: list[str] = []
+
+    def finished_before(self) -> bool:
+        if not is_finished(self.out):
+            if (names := self.out.names()) and RUNS not in names:
+                raise MelRayError(f"{self.out} holds other files, such as {names[0]}. Choose a new or empty --out.")
+            return False
+        changed = differences(ModelManifest.read(self.out).training, self.identity)
+        if changed and not self.settings.overwrite:
+            raise MelRayError(
+                f"{self.out} holds a model that was trained otherwise: {changed}. "
+                "Add --overwrite, or choose another --out."
+            )
+        return not self.settings.overwrite
+
+    def execute(self, scratch: Path) -> None:
+        settings, scan = self.settings, self.scan
+        counted, in_dev, self.in_target = (
+            tally(scan, files, settings.max_rejected) for files in (self.train, self.dev, self.target)
+        )
+        self.labelled = usable_labels(scan, self.kb, counted, in_dev)
+        # A bad knowledge base should not wait to be found until the encoder has been trained.
+        self.chunks = None if settings.ranker_only else prepare_chunks(self.executor, self.kb, self.run)
+        affordable_rejects(self.chunks or [], settings.max_rejected)
+        usable = counted.labels_among(self.labelled)
+        share, model = min(1.0, settings.ranker_mentions / (usable + counted.labels[NIL])), self.base
+        if not settings.ranker_only:
+            enough = usable >= _MIN_TO_HOLD_OUT["mentions"] and counted.records >= _MIN_TO_HOLD_OUT["documents"]
+            share = min(share, _HELD_OUT) if enough else share
+            model = self._train_encoder(share if enough else 0, scratch / "encoder")
+            if not enough:
+                self.report.append(
+                    "With too few labels to hold some out, the ranker saw the encoder's and may be overconfident."
+                )
+        if settings.name_model_steps:
+            model = learn_known_names(scan, self.kb, model, frozenset(self.labelled), settings, scratch / "spelling")
+        dev = sample_documents(scan, self.dev, _DEV_LABELS / max(in_dev.labels_among({*self.labelled, NIL}), 1))
+        self.check = DevCheck([relabelled(document, self.labelled) for document in dev], self._linker, self.report)
+        retrained = model != self.base
+        model = self._train_ranker(model, share, scratch)
+        if self.target.files and settings.learn_spellings:
+            model = self._learn_spellings(model, scratch / "adapted")
+        if retrained:
+            self.check.compare(self.base, model)
+        model.save(self.out, training=self.identity, report=self.report)
+        (self.out / RUNS).delete()
+
+    def _index(self, model: Model) -> IndexVersion:
+        """One for each encoder and name model, which are all that its shards depend on."""
+        place = self.run / "indexes" / fingerprint(model.encoder_id, model.name_model_id)
+        if is_finished(place):
+            return IndexVersion.current(place)
+        settings = self.settings.for_index(self.settings.kb, str(place))
+        return IndexBuild(settings, model, self.run / "vectors").run(self.executor, self.chunks)
+
+    def _linker(self, model: Model) -> Linker:
+        return Linker(model, ShardedIndex.mapped(self._index(model)), LinkOptions(precision=self.settings.precision))
+
+    def _target_detector(self) -> Detect | None:
+        if not self.in_target.without_mentions:
+            return None
+        index = self._index(Model.named(NO_ENCODER))
+
+        def detect(documents: list[Document]) -> list[Document]:
+            return with_mentions(documents, NameDetector(ShardedIndex.mapped(index)))
+
+        return detect
+
+    def _train_encoder(self, held_out_share: float, folder: Path) -> Model:
+        recipe = self.settings.recipe()
+        preparation = prepare(
+            self.scan,
+            kb=self.kb,
+            train=self.train,
+            target=self.target,
+            dev=self.dev,
+            labelled=self.labelled,
+            held_out_share=held_out_share,
+            name_model=self.base.name_model,
+            recipe=recipe,
+            examples=recipe.steps * recipe.accumulate * self.batch_rows,
+            detect=self._target_detector(),
+        )
+        self.base.save(self.run / "base")
+        with MetricsLogger(self.out / _TENSORBOARD / self.run.name, recipe.steps) as metrics:
+            task = EncoderTask(
+                settings=self.settings,
+                base=self.run / "base",
+                preparation=preparation,
+                folder=self.run,
+                metrics=metrics,
+            )
+            progress, encoder = self.executor.train_encoder(task)
+        if progress.dev:
+            start, kept = (
+                next(measured for measured in progress.dev if measured["step"] == step)
+                for step in (0, progress.kept_step)
+            )
+            self.report.append(
+                f"Encoder: dev recall@1 is {kept['mean']:.3f} at step {kept['step']} ({by_language(kept['recall'])}), "
+                f"and was {start['mean']:.3f} at the start."
+            )
+        else:
+            self.report.append("Encoder: with no labels in --dev, nothing checked that it is better than its start.")
+        if progress.kept_step == 0:
+            self.report.append(
+                "Training did not improve the encoder on dev, so the model keeps the one that it started from."
+            )
+            return self.base
+        files = self.base.encoder_files()
+        assert files is not None
+        save_encoder(encoder, files, folder)
+        return self.base.with_encoder(folder)
+
+    def _train_ranker(self, model: Model, share: float, scratch: Path) -> Model:
+        scan, known = self.scan, frozenset(self.labelled)
+        counts, documents = read_labels(scan, self.train, known, share)
+        documents = documents or read_labels(scan, self.train, known, 1)[1][:1]
+        refit_ranker(model, self._index(model), documents, counts, self.settings).save(scratch / "ranker")
+        priors = Priors.of(counts)
+        assert priors is not None
+        priors.save(scratch / "priors")
+        return self.check.better("Ranker", model, replace(model, ranker=scratch / "ranker", priors=scratch / "priors"))
+
+    def _learn_spellings(self, model: Model, file: Path) -> Model:
+        documents = sample_documents(self.scan, self.target, _TARGET_CHARACTERS / max(self.in_target.characters, 1))
+        adapted = learn_target_spellings(self._linker(model), documents, model, self.settings.seed, file)
+        if adapted is None:
+            self.report.append("Name model: --target has too few confident links to learn spellings from.")
+        return self.check.better("Name model", model, adapted, _DEV_NOISE) if adapted else model
+
+
+def _is_small(settings: TrainSettings, inputs: TrainInputs) -> bool:
+    examples = settings.steps * settings.accumulate * settings.batch_size
+    short = settings.ranker_only or (examples <= _MAX_LOCAL_EXAMPLES and settings.steps <= settings.checkpoint_every)
+    return short and all(files.holds_less_than(small_job_bytes(settings.model != NO_ENCODER)) for files in inputs)
+
+
+def run_train(settings: TrainSettings, choose: ChooseExecutor = locally) -> ModelManifest:
+    out, inputs = Location.of(settings.out), TrainInputs.of(settings)
+    for files in (inputs.kb, inputs.documents):
+        files.check_first()
+    with only_writer(out), choose(_is_small(settings, inputs)) as executor:
+        job = TrainJob(settings, inputs, executor)
+        if not job.finished_before():
+            with tempfile.TemporaryDirectory() as scratch:
+                job.execute(Path(scratch))
+    return ModelManifest.read(out)

@@ -1,0 +1,147 @@
+"""A model: an encoder, a name model, a ranker and priors, and the folder that holds them."""
+
+import shutil
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from cachetools import LRUCache, cached
+
+from mel_ray.encoder.encoder import Encoder
+from mel_ray.encoder.folders import copy_encoder_files, load_for_inference, stored_config
+from mel_ray.errors import MelRayError
+from mel_ray.model.hub import model_files
+from mel_ray.model.manifest import HubEncoder, ModelManifest, StoredEncoder
+from mel_ray.names.name_model import NameModel
+from mel_ray.settings import DEFAULT_MODEL, FAST_MODEL, NO_ENCODER, Precision
+from mel_ray.storage.location import Location
+from mel_ray.storage.manifests import check_files, fingerprint, is_finished
+
+SHIPPED = Path(__file__).parent / "weights"
+RUNS = "_runs"
+_ENCODER, _NAME_MODEL, _RANKER, _PRIORS = "encoder", "spelling.safetensors", "ranker.safetensors", "priors.safetensors"
+_SHIPPED_RANKERS = {DEFAULT_MODEL: "labse", FAST_MODEL: "minilm", NO_ENCODER: "names"}
+_RANKERS_BY_WEIGHTS = {"c97906a6dd8ce24b": "labse", "312b19a4fece4e4a": "minilm"}
+
+
+def _file_hash(file: Path | None) -> str | None:
+    return Location.of(file).content_hash() if file else None
+
+
+def _hashes_in(folder: Path) -> dict[str, str | None]:
+    files = (file for file in sorted(folder.rglob("*")) if file.suffix in (".json", ".safetensors", ".bin"))
+    return {str(file.relative_to(folder)): _file_hash(file) for file in files}
+
+
+def _folder_id(hashes: dict[str, str | None]) -> StoredEncoder:
+    return StoredEncoder(hash=fingerprint(list(hashes.items())))
+
+
+def _ranker_for(hashes: dict[str, str | None]) -> str:
+    """A whole copy of a documented encoder links as the one from the hub does."""
+    weights = hashes.get("model.safetensors")
+    return _RANKERS_BY_WEIGHTS.get(weights, "any") if weights and "modules.json" in hashes else "any"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """Its files are on this node."""
+
+    encoder: HubEncoder | StoredEncoder | None
+    encoder_folder: Path | None = None
+    name_model: Path
+    ranker: Path
+    priors: Path | None = None
+
+    @classmethod
+    def named(cls, name: str) -> "Model":
+        """What `--model` accepts: a trained model, a Hugging Face name or folder, or "none"."""
+        place = Location.of(name)
+        if name != NO_ENCODER and place.exists():
+            if is_finished(place) or (place / RUNS).exists():
+                return cls.load(place)
+            folder = model_files(str(place.on_this_node(fingerprint(place.file_sizes()))))
+            hashes = _hashes_in(folder)
+            return cls._pretrained(_folder_id(hashes), folder, _ranker_for(hashes))
+        if not place.is_local or name.startswith(("/", ".", "~")):
+            raise MelRayError(f"The model folder {place} does not exist. Check the path.")
+        name = next((known for known in _SHIPPED_RANKERS if known == f"sentence-transformers/{name}"), name)
+        encoder = None if name == NO_ENCODER else HubEncoder(name=name, revision=model_files(name).name)
+        return cls._pretrained(encoder, None, _SHIPPED_RANKERS.get(name, "any"))
+
+    @classmethod
+    def _pretrained(cls, encoder: HubEncoder | StoredEncoder | None, folder: Path | None, ranker: str) -> "Model":
+        weights = SHIPPED / f"ranker-{ranker}.safetensors"
+        return cls(encoder=encoder, encoder_folder=folder, name_model=SHIPPED / _NAME_MODEL, ranker=weights)
+
+    @classmethod
+    def load(cls, place: Location) -> "Model":
+        manifest = ModelManifest.read(place)
+        check_files(place / manifest.folder, manifest.files, "mel-ray train` or `mel-ray index")
+        folder = (place / manifest.folder).on_this_node()
+        return cls(
+            encoder=manifest.encoder,
+            encoder_folder=folder / _ENCODER if (folder / _ENCODER).exists() else None,
+            name_model=folder / _NAME_MODEL,
+            ranker=folder / _RANKER,
+            priors=folder / _PRIORS if (folder / _PRIORS).exists() else None,
+        )
+
+    def with_encoder(self, folder: Path) -> "Model":
+        return replace(self, encoder=_folder_id(_hashes_in(folder)), encoder_folder=folder)
+
+    def encoder_files(self) -> Path | None:
+        if isinstance(self.encoder, HubEncoder):
+            return model_files(self.encoder.name, self.encoder.revision)
+        return self.encoder_folder
+
+    def load_encoder(self, precision: Precision) -> Encoder | None:
+        return _loaded_encoder(self, precision) if self.encoder else None
+
+    def load_name_model(self, precision: Precision) -> NameModel:
+        return _loaded_name_model(self, precision == "float32")
+
+    def retrieves_by_context(self) -> bool:
+        return self.encoder_folder is not None and stored_config(self.encoder_folder).trained
+
+    @property
+    def encoder_id(self) -> str:
+        return self.encoder.id if self.encoder else NO_ENCODER
+
+    @property
+    def name_model_id(self) -> str:
+        return Location.of(self.name_model).content_hash()
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.encoder_id, *map(_file_hash, (self.name_model, self.ranker, self.priors)))
+
+    def save(self, place: Location, **record: Any) -> None:
+        """The files go under their fingerprint and the manifest last, so a model that was here stays whole."""
+        name = f"weights-{self.fingerprint()}"
+        with tempfile.TemporaryDirectory() as scratch:
+            for file, copy in ((self.name_model, _NAME_MODEL), (self.ranker, _RANKER), (self.priors, _PRIORS)):
+                if file is not None:
+                    shutil.copyfile(file, Path(scratch, copy))
+            if self.encoder_folder is not None:
+                copy_encoder_files(self.encoder_folder, Path(scratch, _ENCODER), weights=True)
+            files = Location.of(scratch).file_sizes()
+            Location.of(scratch).copy_folder_to(place / name)
+        ModelManifest(encoder=self.encoder, folder=name, files=files, **record).write(place)
+        for older in place.names():
+            if older.startswith("weights-") and older != name:
+                (place / older).delete()
+
+
+# Keyed by content and not by path, since an index holds its own copy of the model that built it.
+@cached(LRUCache(2), key=lambda model, precision: (model.encoder_id, precision), lock=Lock())
+def _loaded_encoder(model: Model, precision: Precision) -> Encoder:
+    folder = model.encoder_files()
+    assert folder is not None
+    return load_for_inference(folder, precision)
+
+
+@cached(LRUCache(2), key=lambda model, exact: (model.name_model_id, exact), lock=Lock())
+def _loaded_name_model(model: Model, exact: bool) -> NameModel:
+    return NameModel.load(model.name_model).for_inference(exact)

@@ -1,0 +1,38 @@
+"""Documents in batches of bounded size."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from mel_ray.records.documents import Document
+
+_MENTIONS = 1000
+_CHARACTERS = 200_000
+_CONTEXT_CHARACTERS = 400
+
+
+def _pieces(document: Document) -> Iterator[Document]:
+    """A long document in pieces that each hold some of its mentions, with their context."""
+    mentions = document.mentions or []
+    first = 0
+    for after in range(1, len(mentions) + 1):
+        full = after - first == _MENTIONS or mentions[after - 1].start - mentions[first].start > _CHARACTERS
+        if full or after == len(mentions):
+            piece, first = mentions[first:after], after
+            start = max(0, piece[0].start - _CONTEXT_CHARACTERS)
+            text = document.text[start : max(mention.end for mention in piece) + _CONTEXT_CHARACTERS]
+            moved = [mention._replace(start=mention.start - start, end=mention.end - start) for mention in piece]
+            yield replace(document, text=text, mentions=moved, offset=document.offset + start)
+
+
+def mention_batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
+    """Leaves out documents without mentions. Where a document is cut depends on that document alone."""
+    batch: list[Document] = []
+    mentions = characters = 0
+    for piece in (piece for document in documents for piece in _pieces(document)):
+        batch.append(piece)
+        mentions, characters = mentions + len(piece.mentions or ()), characters + len(piece.text)
+        if mentions >= _MENTIONS or characters >= _CHARACTERS:
+            yield batch
+            batch, mentions, characters = [], 0, 0
+    if batch:
+        yield batch

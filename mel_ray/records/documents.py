@@ -1,0 +1,175 @@
+"""The document record."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from mel_ray.errors import BadRecordError
+from mel_ray.records.fields import as_text, header_key, is_missing
+
+MAX_DOCUMENT_CHARACTERS = 10_000_000
+OWN_CELLS = "\0cells"
+"""In a mention from a table: the cells of its row that differ from its document's first row."""
+_OTHER_UNITS = {"UTF-16 units": ("utf-16-le", 2), "UTF-8 bytes": ("utf-8", 1)}
+
+
+class Mention(NamedTuple):
+    start: int
+    end: int
+    type: str = ""
+    entity: str | None = None
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.start, self.end
+
+
+@dataclass(kw_only=True)
+class Document:
+    id: str
+    text: str
+    lang: str | None = None
+    mentions: list[Mention] | None = None
+    """None means that they are still to be found."""
+    kept: dict[str, str | None] = field(default_factory=dict)
+    kept_by_span: dict[tuple[int, int], dict[str, str | None]] = field(default_factory=dict)
+    offset: int = 0
+    """Where `text` starts, if this is a piece of a longer document."""
+
+    @property
+    def language(self) -> str:
+        """For grouping: "und" where `lang` is not given."""
+        return self.lang or "und"
+
+    def surface(self, mention: Mention) -> str:
+        return self.text[mention.start : mention.end]
+
+    def kept_for(self, mention: Mention) -> dict[str, str | None]:
+        return self.kept_by_span.get((self.offset + mention.start, self.offset + mention.end), self.kept)
+
+
+def with_mentions(
+    documents: Sequence[Document], find: Callable[[Sequence[str]], list[list[Mention]]]
+) -> list[Document]:
+    """Calls `find` for the texts of the documents that list no mentions, if there are any."""
+    raw = [document.text for document in documents if document.mentions is None]
+    found = iter(find(raw) if raw else ())
+    return [
+        replace(document, mentions=next(found)) if document.mentions is None else document for document in documents
+    ]
+
+
+def primary_language(code: str) -> str | None:
+    return re.split(r"[-_]", code.strip().lower())[0] or None
+
+
+def _offset(value: Any, what: str) -> int:
+    text = as_text(value, f"`{what}`").strip()
+    with suppress(ValueError):
+        if (number := float(text.removesuffix(",0"))).is_integer():
+            return int(number)
+    raise BadRecordError(f"a mention's `{what}` is {text or 'missing'}; it must be a whole number")
+
+
+def _explain_mismatch(text: str, start: int, end: int, stated: str) -> str:
+    cause = "check the offsets"
+    for unit, (codec, width) in _OTHER_UNITS.items():
+        if text.encode(codec)[start * width : end * width] == stated.encode(codec):
+            cause = f"its offsets count {unit}; convert them to code points"
+            break
+    else:
+        if text[start : end + 1] == stated:
+            cause = "its `end` is inclusive; add 1 to it"
+        elif text.replace("\r\n", "\n")[start:end] == stated:
+            cause = "its offsets count a CRLF line end as one character; count both"
+    return f"the span {start}..{end} holds {text[start:end][:80]!r}, not {stated[:80]!r}: {cause}"
+
+
+def _locate(text: str, stated: str) -> tuple[int, int]:
+    literal = re.escape(stated.strip())
+    found = re.search(rf"(?<!\w){literal}(?!\w)", text) or re.search(literal, text, re.IGNORECASE)
+    if found is None:
+        raise BadRecordError(f"the mention {stated[:80]!r} does not occur in its text")
+    return found.span()
+
+
+def _parse_mention(fields: Any, text: str, labelled: bool) -> Mention:
+    if not isinstance(fields, dict):
+        raise BadRecordError('each of `mentions` must be an object, such as {"start": 0, "end": 5}')
+    fields = {header_key(key): value for key, value in fields.items()}
+    stated = as_text(fields.get("mention") or fields.get("text") or fields.get("surface"), "a mention's text")
+    if stated.strip() and not as_text(fields.get("start"), "`start`") and not as_text(fields.get("end"), "`end`"):
+        start, end = _locate(text, stated)
+    else:
+        start, end = _offset(fields.get("start"), "start"), _offset(fields.get("end"), "end")
+        if start >= end:
+            raise BadRecordError(f"the span {start}..{end} is {'empty' if start == end else 'reversed'}")
+        if stated and text[start:end].strip() != stated.strip():
+            raise BadRecordError(_explain_mismatch(text, start, end, stated))
+        if start < 0 or end > len(text):
+            where = "starts before" if start < 0 else "is past the end of"
+            raise BadRecordError(f"the span {start}..{end} {where} the text, which has {len(text)} code points")
+    label = as_text(fields.get("entity"), "`entity`").strip() if labelled else ""
+    return Mention(start, end, as_text(fields.get("type"), "`type`").strip(), label or None)
+
+
+def row_mention(fields: dict[str, Any]) -> dict[str, Any] | None:
+    """The mention of a one-mention-a-row record."""
+    if not any(as_text(fields.get(key), f"`{key}`").strip() for key in ("mention", "start", "end")):
+        return None
+    return {key: fields.get(key) for key in ("mention", "start", "end", "type", "entity")}
+
+
+def _listed_mentions(fields: dict[str, Any]) -> list[Any] | None:
+    listed = fields.get("mentions")
+    if is_missing(listed):
+        if "mention" not in fields and "start" not in fields:
+            return None
+        return [mention] if (mention := row_mention(fields)) else []
+    if not isinstance(listed, list):
+        raise BadRecordError("`mentions` must be a list")
+    return listed
+
+
+def _kept_value(value: Any, column: str) -> str | None:
+    if is_missing(value):
+        return None
+    return as_text(json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict | bool) else value, column)
+
+
+def _kept(fields: Mapping[str, Any], keep: Sequence[str]) -> dict[str, str | None]:
+    return {column: _kept_value(fields.get(header_key(column)), column) for column in keep}
+
+
+def parse_document(fields: dict[str, Any], keep: Sequence[str] = (), labelled: bool = False) -> Document:
+    """Gold labels are read only if `labelled`, so that linking cannot see them."""
+    document_id = as_text(fields.get("id"), "`id`").strip()
+    if not document_id:
+        raise BadRecordError("it has no `id` (if your column has another name, use --column id=YOURS)")
+    if "text" not in fields and "mention" not in fields:
+        raise BadRecordError("it has no `text` (if your column has another name, use --column text=YOURS)")
+    text = as_text(fields.get("text"), "`text`") or as_text(fields.get("mention"), "`mention`")
+    if len(text) > MAX_DOCUMENT_CHARACTERS:
+        raise BadRecordError(f"its text has {len(text):,} characters; the limit is {MAX_DOCUMENT_CHARACTERS:,}")
+    listed = _listed_mentions(fields) if text.strip() else []
+    mentions, kept_by_span = None, {}
+    if listed is not None:
+        by_span: dict[tuple[int, int], Mention] = {}
+        for given in listed:
+            mention = _parse_mention(given, text, labelled)
+            if keep and isinstance(cells := given.get(OWN_CELLS), dict) and mention.span not in by_span:
+                kept_by_span[mention.span] = _kept(fields | cells, keep)
+            if mention.span not in by_span or by_span[mention.span].entity is None:
+                by_span[mention.span] = mention
+        mentions = [by_span[span] for span in sorted(by_span)]
+    return Document(
+        id=document_id,
+        text=text,
+        lang=primary_language(as_text(fields.get("lang"), "`lang`")),
+        mentions=mentions,
+        kept=_kept(fields, keep),
+        kept_by_span=kept_by_span,
+    )

@@ -1,0 +1,135 @@
+"""The passes that choose the encoder's examples and pool. None holds the corpus."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from mel_ray.errors import MelRayError
+from mel_ray.hashes import text_hash
+from mel_ray.io.raw import Record
+from mel_ray.io.scans import InputFiles, Scan, scan_here
+from mel_ray.records.documents import Document, Mention
+from mel_ray.settings import Recipe
+from mel_ray.training.encoder.examples import (
+    Example,
+    Group,
+    SourceMentions,
+    TargetMentions,
+    draw_examples,
+    examples_of,
+    mention_fraction,
+    sampling_rates,
+)
+from mel_ray.training.encoder.pool import Pool, PoolEntity, gather_pool
+from mel_ray.training.encoder.pseudo_labels import PseudoLabeller
+from mel_ray.training.labels import documents_of
+
+Detect = Callable[[list[Document]], list[Document]]
+Mentions = Callable[[Iterable[Document]], Iterator[tuple[Document, Mention, Group]]]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """What every training worker holds."""
+
+    pool: Pool
+    dev: list[Example]
+    has_target: bool
+    pseudo_labeller: PseudoLabeller | None
+
+
+@dataclass(frozen=True)
+class Side:
+    """The mentions of one side, source or target."""
+
+    inputs: InputFiles
+    mentions: Mentions
+    detect: Detect | None = None
+
+    def _mentions(self, chunk: list[Record]) -> Iterator[tuple[Document, Mention, Group]]:
+        documents = documents_of(chunk, self.inputs.options)
+        return self.mentions(self.detect(documents) if self.detect else documents)
+
+    def count(self, scan: Scan) -> Counter[Group]:
+        total: Counter[Group] = Counter()
+        for groups in scan(self.inputs, lambda chunk: Counter(group for *_, group in self._mentions(chunk))):
+            total.update(groups)
+        return total
+
+    def sampler(self, counts: Counter[Group], wanted: int, seed: int) -> Callable[[list[Record]], pa.Table]:
+        """From a chunk to its examples, which are then sorted by their `draw`."""
+        rates = sampling_rates(counts, wanted)
+        return lambda chunk: draw_examples(
+            self._mentions(chunk), rates, (seed, chunk[0].number, text_hash(chunk[0].content.hex()))
+        )
+
+
+def _dev_examples(scan: Scan, dev: InputFiles, known: frozenset[str], each: int) -> list[Example]:
+    def examples(chunk: list[Record]) -> list[Example]:
+        mentions = SourceMentions(held_out_share=0, known=known)(documents_of(chunk, dev.options))
+        return [
+            Example.of(document, mention, mention_fraction(document, mention, 0)) for document, mention, _ in mentions
+        ]
+
+    by_language: defaultdict[str, list[Example]] = defaultdict(list)
+    for found in scan(dev, examples):
+        for example in found:
+            by_language[example.lang].append(example)
+        for lang, held in by_language.items():
+            by_language[lang] = heapq.nsmallest(each, held, key=lambda example: example.draw)
+    return sorted((example for held in by_language.values() for example in held), key=lambda example: example.draw)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    corpus: Corpus
+    samplers: dict[str, tuple[InputFiles, Callable[[list[Record]], pa.Table]]]
+    """For "source", and for "target" if the critic is on."""
+
+    def batches_here(self, rows: int) -> tuple[Iterator[list[Example]], Iterator[list[Example]] | None]:
+        """The source's and the target's, drawn in this process."""
+
+        def batches(side: str) -> Iterator[list[Example]]:
+            table = pa.concat_tables(scan_here(*self.samplers[side])).sort_by("draw")
+            return (examples_of(table.slice(start, rows)) for start in range(0, len(table), rows))
+
+        return batches("source"), batches("target") if self.corpus.has_target else None
+
+
+def prepare(
+    scan: Scan,
+    *,
+    kb: InputFiles,
+    train: InputFiles,
+    target: InputFiles,
+    dev: InputFiles,
+    labelled: dict[str, PoolEntity],
+    held_out_share: float,
+    name_model: Path,
+    recipe: Recipe,
+    examples: int,
+    detect: Detect | None = None,
+) -> Preparation:
+    known = frozenset(labelled)
+    source = Side(train, SourceMentions(held_out_share=held_out_share, known=known))
+    counts = source.count(scan)
+    if not counts:
+        raise MelRayError("All labelled documents were held out for the ranker. Split the text into more documents.")
+    samplers = {"source": (train, source.sampler(counts, examples, recipe.seed))}
+    if target.files and recipe.adversary_weight:
+        side = Side(target, TargetMentions(fraction=recipe.target_fraction, seed=recipe.seed), detect)
+        if not (surfaces := side.count(scan)):
+            raise MelRayError("--target holds no mention for the critic. Add text, or raise --target-fraction.")
+        samplers["target"] = (target, side.sampler(surfaces, examples, recipe.seed))
+    dev_examples = _dev_examples(scan, dev, known, recipe.dev_mentions)
+    frequencies = Counter({str(entity): count for (_, entity), count in counts.items()})
+    pool = gather_pool(scan, kb, labelled, frequencies, [example.entity for example in dev_examples], recipe.pool_size)
+    has_target = "target" in samplers
+    pseudo_labeller = (
+        PseudoLabeller(name_model, pool, frequencies) if has_target and recipe.critic_view == "residual" else None
+    )
+    return Preparation(Corpus(pool, dev_examples, has_target, pseudo_labeller), samplers)

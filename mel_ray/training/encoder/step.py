@@ -1,0 +1,168 @@
+"""One training step. It imports neither Ray nor FAISS, so that a bare GPU machine can run it."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
+
+from mel_ray.encoder.encoder import Encoder
+from mel_ray.hashes import text_hashes
+from mel_ray.settings import Recipe
+from mel_ray.training.encoder import group
+from mel_ray.training.encoder.corpus import Corpus
+from mel_ray.training.encoder.critic import Critic
+from mel_ray.training.encoder.examples import Example
+from mel_ray.training.encoder.pool import Pool, PoolEntity
+
+_MINED = 6
+
+
+class Neighbours(Protocol):
+    """The pool's vectors as of their last refresh."""
+
+    vectors: Tensor
+
+    def nearest(self, queries: Tensor, k: int) -> list[list[int]]: ...
+
+
+class Batch(NamedTuple):
+    """One worker's share. Where there is a target, it has as many mentions as the source."""
+
+    source: Sequence[Example]
+    target: Sequence[Example]
+
+
+def encode_examples(encoder: Encoder, examples: Sequence[Example]) -> Tensor:
+    return encoder.mentions(
+        [example.text for example in examples], [[(example.start, example.end)] for example in examples]
+    )[0]
+
+
+def _encode_distinct(encode: Callable[[list[str]], Tensor], texts: list[str]) -> Tensor:
+    rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
+    return encode(list(rows))[[rows[text] for text in texts]]
+
+
+class _Objective(nn.Module):
+    """All encoder calls of a batch in one forward pass, as DDP needs."""
+
+    def __init__(self, encoder: Encoder, pool: Pool, recipe: Recipe) -> None:
+        super().__init__()
+        self.encoder, self.pool, self.recipe = encoder, pool, recipe
+
+    def forward(self, batch: Batch, neighbours: Neighbours) -> tuple[Tensor, Tensor, Tensor]:
+        mentions_BD = encode_examples(self.encoder, [*batch.source, *batch.target])
+        source_BD = mentions_BD[: len(batch.source)]
+        rngs = [random.Random(example.draw) for example in batch.source]
+        gold = [self.pool.labelled[example.entity] for example in batch.source]
+        mined = neighbours.nearest(source_BD.detach(), _MINED)
+        entities = gold + list(map(self._hard_negative, gold, mined, rngs))
+        entities_ED = _encode_distinct(self.encoder.entities, [entity.text for entity in entities])
+        linking = self._contrast(source_BD, entities_ED, [entity.id for entity in entities])
+        if not (self.pool.translated and self.recipe.name_pair_weight):
+            return linking, torch.zeros_like(linking), mentions_BD
+        named = [rng.choice(self.pool.translated) for rng in rngs]
+        foreign = [rng.choice(entity.foreign_names) for rng, entity in zip(rngs, named, strict=True)]
+        foreign_BD, names_BD = self.encoder.names(foreign + [entity.name for entity in named]).chunk(2)
+        return linking, self._contrast(foreign_BD, names_BD, [entity.key for entity in named]), mentions_BD
+
+    def _hard_negative(self, gold: PoolEntity, mined: list[int], rng: random.Random) -> PoolEntity:
+        namesakes = [member for member in self.pool.namesakes.get(gold.key, ()) if member.id != gold.id]
+        nearest = [self.pool.members[row] for row in mined if self.pool.members[row].id != gold.id]
+        return rng.choice(namesakes if namesakes and rng.random() < 0.5 else nearest or [gold])
+
+    def _contrast(self, queries_BD: Tensor, answers_ED: Tensor, ids: list[str]) -> Tensor:
+        """Query `n` belongs with answer `n`, against every worker's answers but repeats of its own."""
+        device = queries_BD.device
+        gold_B = torch.arange(len(queries_BD), device=device) + group.rank() * len(answers_ED)
+        ids_A = group.gather(torch.from_numpy(text_hashes(ids)).to(device))
+        with torch.autocast(device.type, enabled=False):
+            scores_BA = self.recipe.scale * queries_BD @ group.gather(answers_ED).T
+        repeats_BA = (ids_A == ids_A[gold_B, None]).scatter(1, gold_B[:, None], False)
+        return functional.cross_entropy(scores_BA.masked_fill(repeats_BA, -torch.inf), gold_B)
+
+
+class Trainer:
+    def __init__(self, encoder: Encoder, corpus: Corpus, recipe: Recipe, dtype: torch.dtype) -> None:
+        self.encoder, self.corpus, self.recipe, self.dtype = encoder, corpus, recipe, dtype
+        transformer, device = encoder.transformer, encoder.device
+        transformer.get_input_embeddings().requires_grad_(not recipe.freeze_embeddings)
+        if getattr(transformer, "pooler", None) is not None:
+            transformer.pooler.requires_grad_(False)  # Unused, and DDP would wait for its gradient.
+        if device.type == "cpu":
+            # Fused attention's backward pass in bf16 takes as long there as all the rest of a step.
+            transformer.set_attn_implementation("eager")
+        for module in transformer.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = recipe.dropout
+        if recipe.gradient_checkpointing:
+            transformer.activation_checkpointing_enable({"use_reentrant": False})
+        self.weights = {name: weight for name, weight in encoder.named_parameters() if weight.requires_grad}
+        self.objective: nn.Module = _Objective(encoder, corpus.pool, recipe)
+        if distributed.is_initialized():
+            # Every worker loads the same weights; syncing them would copy the frozen embeddings too.
+            self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False, init_sync=False)
+        self.optimiser = torch.optim.AdamW(self.weights.values(), recipe.learning_rate, fused=True)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        torch.manual_seed(recipe.seed)
+        self.critic = Critic(encoder.dimensions, recipe).to(device)
+        self.critic_optimiser = torch.optim.Adam(self.critic.parameters(), recipe.critic_learning_rate, (0.5, 0.9))
+
+    def autocast(self) -> torch.autocast:
+        half = self.dtype != torch.float32
+        return torch.autocast(self.encoder.device.type, self.dtype if half else None, enabled=half)
+
+    def step(self, number: int, batches: Sequence[Batch], neighbours: Neighbours) -> dict[str, float]:
+        """Schedules and random state follow from the step's number, so a resumed run repeats them."""
+        recipe = self.recipe
+        torch.manual_seed(hash((recipe.seed, number, group.rank())))
+        warmed = min(1.0, (number + 1) / max(1.0, recipe.warm_up * recipe.steps))
+        self.optimiser.param_groups[0]["lr"] = recipe.learning_rate * warmed * (1 - number / recipe.steps) ** 0.5
+        self.encoder.train()
+        totals: Counter[str] = Counter()
+        for position, batch in enumerate(batches, 1):
+            later = isinstance(self.objective, DistributedDataParallel) and position < len(batches)
+            with self.objective.no_sync() if later else nullcontext():  # type: ignore[operator]
+                with self.autocast():
+                    linking, naming, mentions_BD = self.objective(batch, neighbours)
+                gap = self._gap(batch, mentions_BD, neighbours, hash((recipe.seed, number, position)))
+                loss = linking + recipe.name_pair_weight * naming + recipe.adversary_weight * warmed * gap
+                self.scaler.scale(loss / len(batches)).backward()
+            means = group.gather(torch.stack([linking, naming, gap]).detach()[None]).mean(0) / len(batches)
+            totals.update(dict(zip(("link_loss", "name_loss", "wasserstein_gap"), means.tolist(), strict=True)))
+        self.scaler.unscale_(self.optimiser)
+        nn.utils.clip_grad_norm_(self.weights.values(), 1.0)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.optimiser.zero_grad()
+        self.encoder.eval()
+        return dict(totals)
+
+    def _gap(self, batch: Batch, mentions_BD: Tensor, neighbours: Neighbours, seed: int) -> Tensor:
+        if not batch.target:
+            return mentions_BD.new_zeros(())
+        source_BD, target_BD = self._view(batch, mentions_BD, neighbours)
+        # Every worker's critic learns from all vectors, so it does not depend on their number.
+        seen = group.gather(source_BD.detach()), group.gather(target_BD.detach())
+        self.critic.learn(self.critic_optimiser, *seen, seed)
+        group.copy_from_first(self.critic)
+        return self.critic.gap(source_BD, target_BD)
+
+    def _view(self, batch: Batch, mentions_BD: Tensor, neighbours: Neighbours) -> tuple[Tensor, Tensor]:
+        """What the critic sees. Subtracting the entity's vector leaves it the language and not the identity."""
+        source_BD, target_BD = mentions_BD.chunk(2)
+        if (pseudo_labeller := self.corpus.pseudo_labeller) is None:
+            return source_BD, target_BD
+        rows, trusted_B = pseudo_labeller.guess(batch.target, target_BD.detach() @ neighbours.vectors.T)
+        pool = self.corpus.pool
+        entities = [pool.labelled[example.entity] for example in batch.source] + [pool.members[row] for row in rows]
+        with torch.no_grad(), self.autocast():
+            gold_BD, guessed_BD = _encode_distinct(self.encoder.entities, [entity.text for entity in entities]).chunk(2)
+        # Gradients reach only the target mentions whose pseudo-label is trusted.
+        return source_BD.detach() - gold_BD, torch.where(trusted_B[:, None], target_BD, target_BD.detach()) - guessed_BD

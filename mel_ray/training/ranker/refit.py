@@ -1,0 +1,123 @@
+"""Refitting the ranker and the priors to a user's labels."""
+
+import logging
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mel_ray.candidates.priors import LinkCounts, Priors, count_links
+from mel_ray.hashes import hash_fraction, text_hashes
+from mel_ray.index.folder import IndexVersion
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.io.raw import Record
+from mel_ray.io.scans import InputFiles, Scan
+from mel_ray.linker import Linker
+from mel_ray.model.folder import Model
+from mel_ray.progress import Meter
+from mel_ray.ranking.ranker import Ranker
+from mel_ray.records.batches import mention_batches
+from mel_ray.records.documents import Document
+from mel_ray.records.fields import NIL
+from mel_ray.settings import LinkOptions, TrainSettings
+from mel_ray.training.augmentation import respelled
+from mel_ray.training.encoder.examples import is_for_ranker
+from mel_ray.training.labels import documents_of
+from mel_ray.training.ranker.fit import Schedule, TrainingBatch, fit_ranker
+from mel_ray.training.ranker.folds import folds_with_priors
+
+log = logging.getLogger(__name__)
+
+_MIN_NILS = 0.02
+_HIDDEN_SHARE = 0.15
+_MOSTLY_EXACT = 0.7
+_DECAY_WITH_ONE_LABEL = 30.0
+
+
+def relabelled(document: Document, known: Container[str], hidden: Container[str] = ()) -> Document:
+    """An id that the knowledge base lacks is no label; a hidden entity is NIL."""
+    mentions = [
+        mention._replace(
+            entity=NIL
+            if mention.entity in hidden or mention.entity == NIL
+            else mention.entity
+            if mention.entity in known
+            else None
+        )
+        for mention in document.mentions or ()
+    ]
+    return replace(document, mentions=mentions)
+
+
+def _labels(documents: Iterable[Document]) -> list[str]:
+    return [mention.entity for document in documents for mention in document.mentions or () if mention.entity]
+
+
+def read_labels(
+    scan: Scan, inputs: InputFiles, known: frozenset[str], share: float
+) -> tuple[LinkCounts, list[Document]]:
+    """The link counts of all documents, and the labelled ones among a `share` of them."""
+
+    def read(chunk: list[Record]) -> tuple[LinkCounts, list[Document]]:
+        documents = [relabelled(document, known) for document in documents_of(chunk, inputs.options)]
+        return count_links(documents), [
+            document for document in documents if is_for_ranker(document, share) and _labels([document])
+        ]
+
+    counts: LinkCounts = Counter()
+    held = []
+    for counted, documents in scan(inputs, read):
+        counts.update(counted)
+        held += documents
+    return counts, sorted(held, key=lambda document: (document.id, document.text))
+
+
+def _training_batches(
+    linker: Linker, folds: Iterable[tuple[list[Document], Priors | None]], meter: Meter
+) -> Iterator[TrainingBatch]:
+    for fold, priors in folds:
+        for batch in mention_batches(fold):
+            candidates = linker.candidates(batch, priors)
+            meter.add(len(candidates.mentions))
+            yield TrainingBatch(linker=linker, candidates=candidates)
+
+
+def _exact_share(batches: Sequence[TrainingBatch]) -> float:
+    """Of the mentions that have an entity, those that are written as one of its names."""
+    exact = linked = 0
+    for candidates in (batch.candidates for batch in batches):
+        labels = [mention.entity or NIL for mention in candidates.mentions]
+        gold = candidates.column("id_hash") == text_hashes(labels)[candidates.mention_index]
+        exact += int((candidates.name_feature("exact")[gold] > 0).sum())
+        linked += len(labels) - labels.count(NIL)
+    return exact / max(linked, 1)
+
+
+def refit_schedule(labels: int) -> Schedule:
+    """The fewer the labels, the closer the ranker stays to the one that it starts from."""
+    return Schedule(
+        steps=int(np.clip(labels // 8, 100, 1500)), learning_rate=3e-3, decay=_DECAY_WITH_ONE_LABEL / labels
+    )
+
+
+def refit_ranker(
+    model: Model, index: IndexVersion, documents: Sequence[Document], counts: LinkCounts, settings: TrainSettings
+) -> Ranker:
+    labels, hidden = _labels(documents), set()
+    if labels.count(NIL) < _MIN_NILS * len(labels):
+        # Without NILs to learn from, the ranker would learn that there are none.
+        hidden = {entity for entity in labels if entity != NIL and hash_fraction(entity, settings.seed) < _HIDDEN_SHARE}
+        known = set(labels)
+        visible = [relabelled(document, known, hidden) for document in documents]
+        counts, documents = counts - count_links(documents) + count_links(visible), visible
+    linker = Linker(model, ShardedIndex.mapped(index, text_hashes(hidden)), LinkOptions(precision=settings.precision))
+    folds, meter = list(folds_with_priors(documents, counts)), Meter("mentions read for the ranker")
+    batches = list(_training_batches(linker, folds, meter))
+    if _exact_share(batches) > _MOSTLY_EXACT:
+        # The priors stay those of the true spellings: they will not know another language's either.
+        batches += _training_batches(
+            linker, ((respelled(fold, settings.seed), priors) for fold, priors in folds), meter
+        )
+    log.info("Fitting the ranker to %d labels.", len(labels))
+    return fit_ranker(batches, refit_schedule(len(labels)), start=linker.ranker, seed=settings.seed)

@@ -1,0 +1,93 @@
+"""Candidates and the encoder's vectors, kept on disk so that a fit or an experiment takes seconds."""
+
+import pickle
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mel_ray.candidates.priors import Priors
+from mel_ray.encoder.encoder import Encoder
+from mel_ray.encoder.tokens import Span
+from mel_ray.hashes import text_hash, text_hashes
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.linker import Linker
+from mel_ray.model.folder import Model
+from mel_ray.ragged import Halves
+from mel_ray.records.batches import mention_batches
+from mel_ray.settings import LinkOptions
+from mel_ray.storage.location import Location
+from mel_ray.training.augmentation import respelled
+from mel_ray.training.ranker.fit import TrainingBatch
+from mel_ray.training.ranker.folds import folds_with_priors
+from recipes.training_sets import LabelledSet
+from recipes.workspace import ENCODERS, Workspace
+
+
+class CachingEncoder:
+    """Encodes each name and each mention once, however many sets and fits ask for it."""
+
+    def __init__(self, encoder: Encoder, file: Location) -> None:
+        self._encoder, self._file, self.config = encoder, file, encoder.config
+        self._vectors: dict[Any, Halves] = pickle.loads(file.read_bytes()) if file.exists() else {}
+
+    def names(self, names: Sequence[str]) -> Tensor:
+        if new := [name for name in dict.fromkeys(names) if name not in self._vectors]:
+            self._vectors |= dict(zip(new, self._encoder.names(new).half().cpu().numpy(), strict=True))
+        return torch.from_numpy(np.stack([self._vectors[name] for name in names]))
+
+    def mentions(self, texts: Sequence[str], spans: Sequence[Sequence[Span]]) -> tuple[Tensor, ...]:
+        hashed = list(zip(map(text_hash, texts), spans, strict=True))
+        new = [[span for span in wanted if (text, span) not in self._vectors] for text, wanted in hashed]
+        if keys := [(text, span) for (text, _), missing in zip(hashed, new, strict=True) for span in missing]:
+            vectors = torch.stack(self._encoder.mentions(texts, new), 1).half().cpu().numpy()
+            self._vectors |= dict(zip(keys, vectors, strict=True))
+        both = np.stack([self._vectors[text, span] for text, wanted in hashed for span in wanted])
+        return torch.from_numpy(both).unbind(1)
+
+    def save(self) -> None:
+        self._file.write_bytes(pickle.dumps(self._vectors))
+
+
+class CandidateCache:
+    """For one encoder. Its pickles are this program's own scratch files."""
+
+    def __init__(self, space: Workspace, encoder: str) -> None:
+        self.space, self._name, self._model = space, encoder, Model.named(ENCODERS[encoder])
+        self._folder = Location.of(space.work / "ranker-data" / encoder)
+        loaded = self._model.load_encoder("auto")
+        self._encoder = CachingEncoder(loaded, self._folder / "vectors.pickle") if loaded else None
+        self._linkers: dict[tuple[str, tuple[str, ...]], Linker] = {}
+
+    def _linker(self, kb: str, hidden: tuple[str, ...]) -> Linker:
+        if (kb, hidden) not in self._linkers:
+            # Without an encoder, any index of the knowledge base will do.
+            version = self.space.index(kb, self._name if self._encoder else "minilm")
+            index = ShardedIndex.mapped(version, text_hashes(hidden))
+            self._linkers[kb, hidden] = Linker(self._model, index, LinkOptions(), cast(Encoder, self._encoder))
+        return self._linkers[kb, hidden]
+
+    def batches(self, labelled: LabelledSet, priors: Priors | None = None) -> list[TrainingBatch]:
+        linker, file = self._linker(labelled.kb, labelled.hidden), self._folder / f"{labelled.name}.pickle"
+        if not file.exists():
+            folds = folds_with_priors(labelled.documents) if labelled.with_priors else [(labelled.documents, priors)]
+            gathered = [
+                linker.candidates(batch, counted)
+                for documents, counted in folds
+                for batch in mention_batches(respelled(documents, 0) if labelled.respelled else documents)
+            ]
+            file.write_bytes(pickle.dumps(gathered))
+        distinct = sum(
+            len({document.surface(mention) for mention in document.mentions or () if mention.entity})
+            for document in labelled.documents
+        )
+        return [
+            TrainingBatch(linker=linker, candidates=candidates, weight=labelled.weight / distinct)
+            for candidates in pickle.loads(file.read_bytes())
+        ]
+
+    def save(self) -> None:
+        if self._encoder:
+            self._encoder.save()
