@@ -96,7 +96,7 @@ def _typed_name(entity: Entity, known: bool, rng: random.Random) -> Document:
 
 
 def _table_sets(space: Workspace, wikidata: dict[str, Entity], rng: random.Random) -> Iterator[LabelledSet]:
-    """Cells against a user's roman table, with and without descriptions, and with popularity on any scale."""
+    """Cells against a user's own table, with and without descriptions, and with popularity on any scale."""
     spare = [entity for entity in wikidata.values() if kept_for_the_ranker(entity) and entity.description]
     spare = [entity for entity in spare if entity.id not in benchmarked_ids(space.data)]
     for number, size in enumerate(_TABLES):

@@ -76,7 +76,7 @@ class Stream:
     @classmethod
     def of(cls, items: Sequence[Any], plan: Plan) -> "Stream":
         configure_ray_data()
-        return cls(ray.data.from_arrow(list(map(_pack, items))), plan)
+        return cls(ray.data.from_blocks(list(map(_pack, items))), plan)
 
     def _in_tasks(self, expand: Callable[[Any], Iterable[Any]], tasks: int, cpus: float) -> "Stream":
         def apply(block: pa.Table) -> Iterator[pa.Table]:
