@@ -63,6 +63,7 @@ def _quantised_graph(folder: Path, transformer) -> Path:
         transformer.set_attn_implementation("eager")
         ids, axes = torch.ones(2, 8, dtype=torch.long), {name: {0: "batch", 1: "length"} for name in ("ids", "mask")}
         mask = torch.ones_like(ids).tril(6)
+        sizes = transformer.config.num_attention_heads, transformer.config.hidden_size
         torch.onnx.export(
             _Exported(transformer).eval(),
             (ids, mask),
@@ -71,7 +72,9 @@ def _quantised_graph(folder: Path, transformer) -> Path:
             dynamic_axes=axes,
             dynamo=False,
         )
-        optimize_model(str(folder / "plain.onnx"), opt_level=0).save_model_to_file(str(folder / "fused.onnx"))
+        optimize_model(str(folder / "plain.onnx"), "bert", *sizes, opt_level=0).save_model_to_file(
+            str(folder / "fused.onnx")
+        )
         options = {"op_types_to_quantize": ["MatMul", "Attention"], "extra_options": {"DefaultTensorType": 1}}
         quantize_dynamic(folder / "fused.onnx", file, per_channel=True, **options)
     return file
