@@ -143,8 +143,8 @@ def _runtimes(space: Workspace, avx2: bool) -> dict:
         "OpenVINO, calibrated": lambda: _openvino_calibrated(folder, transformer, batches[::4]),
     }
     for name, make in backends.items():
-        if avx2 and "ONNX" in name:
-            continue  # It cannot be told to leave VNNI unused.
+        if avx2 and name not in ("float32", "ours"):
+            continue  # ONNX Runtime cannot be told to leave VNNI unused, and OpenVINO fails when it is.
         encoder.backend = make()
         encode()
         started, cosines = time.perf_counter(), (encode() * exact).sum(1)[exact.any(1)]
