@@ -15,7 +15,7 @@ from benchmarks.commands import evaluate, mel_ray
 from benchmarks.speed import wikidata_index
 from mel_ray.distributed import WORKER_ENVIRONMENT
 from mel_ray.encoder.backends.int8 import Int8Backend
-from mel_ray.encoder.backends.products import onednn, onnx_runtime
+from mel_ray.encoder.backends.products import best_library, onednn, onnx_runtime
 from mel_ray.encoder.backends.torch import TorchBackend
 from mel_ray.encoder.folders import load_for_inference
 from mel_ray.model.hub import model_files
@@ -136,14 +136,15 @@ def _runtimes(space: Workspace, avx2: bool) -> dict:
     hook.remove()
     backends = {
         "float32": lambda: encoder.backend,
-        "ours": lambda: Int8Backend(transformer, onednn),
+        "ours": lambda: Int8Backend(transformer, best_library()),
+        "ours, with oneDNN's products": lambda: Int8Backend(transformer, onednn),
         "ours, with ONNX Runtime's products": lambda: Int8Backend(transformer, onnx_runtime),
         "ONNX Runtime": lambda: _onnx_runtime(folder, transformer),
         "OpenVINO, dynamic": lambda: _openvino(folder, transformer),
         "OpenVINO, calibrated": lambda: _openvino_calibrated(folder, transformer, batches[::4]),
     }
     for name, make in backends.items():
-        if avx2 and name not in ("float32", "ours"):
+        if avx2 and name not in ("float32", "ours", "ours, with oneDNN's products"):
             continue  # ONNX Runtime cannot be told to leave VNNI unused, and OpenVINO fails when it is.
         encoder.backend = make()
         encode()

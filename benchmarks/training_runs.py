@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mel_ray.hardware import best_device
-from mel_ray.io.raw import ReadOptions
-from mel_ray.io.readers import find_files
 from mel_ray.io.scans import InputFiles, scan_here
 from mel_ray.model.folder import Model
 from mel_ray.model.hub import model_files
+from mel_ray.records.columns import ReadOptions
 from mel_ray.settings import Recipe
 from mel_ray.training.encoder.corpus import prepare
 from mel_ray.training.encoder.loop import Run, encoder_to_train
@@ -18,7 +17,7 @@ TARGETS = ("ar", "fr", "hi", "ru", "sw")
 
 
 def _source(files: Sequence[Path], kind="documents") -> InputFiles:
-    return InputFiles(find_files(map(str, files), kind), kind, ReadOptions())
+    return InputFiles.find(map(str, files), ReadOptions(kind=kind, labelled=True))
 
 
 def train_on_bible(data: Path, model: str, recipe: Recipe, targets: Sequence[str], dev: Sequence[str] = ()) -> Run:

@@ -7,3 +7,7 @@ class MelRayError(Exception):
 
 class BadRecordError(MelRayError):
     """One record cannot be used; a job sets it aside and goes on."""
+
+
+class TransportError(MelRayError):
+    """A remote store kept failing. Nothing is wrong with the data, so the same command can be run again."""

@@ -26,8 +26,8 @@ from mel_ray.ranking.features.groups import CONTEXT_GROUPS, FIRST_PASS, compute
 from mel_ray.ranking.passes import ContextPolicy, RerankInputs, first_pass, needs_context, rerank, rerank_inputs
 from mel_ray.ranking.ranker import Network, Ranker
 from mel_ray.records.batches import mention_batches
+from mel_ray.records.columns import ReadOptions
 from mel_ray.records.documents import Document, Mention, parse_document, with_mentions
-from mel_ray.records.fields import rename_fields
 from mel_ray.records.links import link_schema
 from mel_ray.settings import LinkOptions, checked
 from mel_ray.storage.location import Location
@@ -41,6 +41,8 @@ class Linker:
         self.index, self.options, self.timer = index, options, StageTimer()
         self.encoder = encoder or model.load_encoder(options.precision)
         self.name_model = model.load_name_model(options.precision)
+        self._model = model
+        self._reading = ReadOptions(keep=options.keep)
         self.ranker = Ranker.load(model.ranker)
         self.priors = Priors.load(model.priors) if model.priors else None
         self._generator = CandidateGenerator(index, self.name_model, self.encoder, options.dense_k, self.timer)
@@ -56,7 +58,7 @@ class Linker:
         documents = []
         for number, row in enumerate(table.to_pylist()):
             try:
-                documents.append(parse_document(rename_fields(row, {}), self.options.keep))
+                documents.append(parse_document(self._reading.select(row), self.options.keep))
             except BadRecordError as error:
                 raise MelRayError(f"The document in row {number} cannot be linked: {error}.") from None
         return self.link_documents(documents)
@@ -78,7 +80,9 @@ class Linker:
 
     @cached_property
     def _detector(self) -> Callable[[Sequence[str]], list[list[Mention]]]:
-        return Tagger(self.options.detector) if self.options.detector else NameDetector(self.index)
+        return (
+            Tagger(self.options.detector) if self.options.detector else NameDetector(self.index, self._model.detector)
+        )
 
     @torch.inference_mode()
     def candidates(self, batch: Sequence[Document], priors: Priors | None) -> Candidates:

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from mel_ray.candidates.priors import Priors
 from mel_ray.encoder.encoder import Encoder
-from mel_ray.encoder.tokens import Span
 from mel_ray.hashes import text_hash, text_hashes
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.linker import Linker
 from mel_ray.model.folder import Model
 from mel_ray.ragged import Halves
 from mel_ray.records.batches import mention_batches
+from mel_ray.records.spans import Span
 from mel_ray.settings import LinkOptions
 from mel_ray.storage.location import Location
 from mel_ray.training.augmentation import respelled

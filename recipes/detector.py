@@ -10,10 +10,11 @@ import numpy as np
 import torch
 import typer
 
-from mel_ray.detection.names import WEIGHTS, SpanScorer, character_spans
+from mel_ray.detection.names import SpanScorer, character_spans
 from mel_ray.detection.proposals import Words, propose
 from mel_ray.detection.span_features import Columns, span_features
 from mel_ray.index.sharded import ShardedIndex
+from mel_ray.model.folder import SHIPPED
 from mel_ray.records.documents import Document
 from recipes.workspace import DEFAULT_WORK, Workspace
 
@@ -98,7 +99,7 @@ def main(data: Path, work: Path = DEFAULT_WORK) -> None:
         optimiser.zero_grad()
         torch.nn.functional.binary_cross_entropy_with_logits(network(inputs[rows])[:, 0], labels[rows]).backward()
         optimiser.step()
-    network.save(WEIGHTS)
+    network.save(SHIPPED / "detector.safetensors")
 
 
 if __name__ == "__main__":

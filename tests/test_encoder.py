@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from mel_ray.encoder.backends.attention import attend
-from mel_ray.encoder.backends.products import ZERO, best_library, largest_weight, onnx_runtime
+from mel_ray.encoder.backends.products import ZERO, avx2, best_library, largest_weight, onednn, onnx_runtime
 from mel_ray.encoder.folders import copy_encoder_files, load_encoder, load_for_inference
 from mel_ray.encoder.tokens import CLOSE_MARKER, OPEN_MARKER
 from mel_ray.errors import MelRayError
@@ -63,11 +63,11 @@ def test_int8_is_close_to_float32_and_ignores_its_batch(fast):
 def test_int8_without_vnni_does_not_overflow(tiny_model):
     script = """
 import sys, pathlib, torch
-from mel_ray.encoder.backends.products import largest_weight, onednn
+from mel_ray.encoder.backends.products import best_library, largest_weight
 from mel_ray.encoder.folders import load_for_inference
 exact, default = (load_for_inference(pathlib.Path(sys.argv[1]), precision) for precision in ("float32", "auto"))
 names = ["Oslo", "Kama Rivo 12", "river bridge market"]
-print(type(default.backend).__name__, largest_weight(onednn), float((exact.names(names) * default.names(names)).sum(1).min()))
+print(type(default.backend).__name__, largest_weight(best_library()), float((exact.names(names) * default.names(names)).sum(1).min()))
 """
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "CUDA_VISIBLE_DEVICES": ""}
     backend, largest, cosine = subprocess.check_output(
@@ -77,12 +77,14 @@ print(type(default.backend).__name__, largest_weight(onednn), float((exact.names
 
 
 @pytest.mark.parametrize(
-    "library", [onnx_runtime, *filter(None, [best_library()])], ids=lambda library: library.__name__
+    "library",
+    [onnx_runtime, *([onednn, avx2] if torch.cpu.get_capabilities().get("avx2") else [])],
+    ids=lambda library: library.__name__,
 )
 def test_int8_products_are_exact_up_to_the_largest_weight(library):
     rng, largest = np.random.default_rng(0), largest_weight(library)
     weights = rng.choice([-largest, -1, 0, 5, largest], (48, 96)).astype(np.int8)
-    rows, scales = rng.choice([1, 128, 200, 255], (32, 96)).astype(np.uint8), rng.random(48, np.float32)
+    rows, scales = rng.choice([1, 128, 200, 255], (132, 96)).astype(np.uint8), rng.random(48, np.float32)
     found = library(torch.from_numpy(weights), torch.from_numpy(scales))(rows)
     np.testing.assert_allclose(found, (rows.astype(int) - ZERO) @ weights.T.astype(int) * scales, atol=0.1)
 
@@ -175,12 +177,45 @@ def test_a_whole_cached_model_needs_no_hub(offline_cache):
     assert model_files(FAST_MODEL).parents[1] == offline_cache.resolve()
 
 
-@pytest.mark.parametrize("missing", ["snapshots/*/modules.json", "snapshots/*/1_Pooling/config.json", "trees/*"])
-def test_a_model_that_may_lack_its_pooling_is_not_used(offline_cache, missing):
-    for file in offline_cache.glob(missing):
+@pytest.mark.parametrize("missing", ["snapshots/*/modules.json", "snapshots/*/1_Pooling/config.json"])
+@pytest.mark.parametrize("listing", ["trees/*", "nothing"])
+def test_a_model_that_may_lack_its_pooling_is_not_used(offline_cache, missing, listing):
+    for file in [*offline_cache.glob(missing), *offline_cache.glob(listing)]:
         file.unlink()
     with pytest.raises(MelRayError, match="whole in the cache"):
         model_files(FAST_MODEL)
+
+
+def test_a_whole_model_that_an_older_client_cached_is_used(offline_cache):
+    shutil.rmtree(offline_cache / "trees")
+    assert (model_files(FAST_MODEL) / "modules.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        (
+            "config_sentence_transformers.json",
+            {"prompts": {"q": "query: "}, "default_prompt_name": "q"},
+            "the prompt 'query: '",
+        ),
+        ("config.json", {"model_type": "t5", "is_encoder_decoder": True}, r"encoder-decoder \(t5\)"),
+        ("modules.json", [{"path": "", "type": "models.LayerNorm"}], "LayerNorm module"),
+    ],
+)
+def test_a_model_that_cannot_be_used_as_meant_is_refused_at_the_start(tmp_path, tiny_model, file, content, cause):
+    (shutil.copytree(tiny_model, tmp_path / "model") / file).write_text(json.dumps(content))
+    with pytest.raises(MelRayError, match=cause):
+        Model.named(str(tmp_path / "model"))
+
+
+def test_a_gated_models_reason_is_given_whole(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError("401 Client Error.\n\nAccess to this model is restricted. Please log in.")
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    with pytest.raises(MelRayError, match=r"is restricted\. Please log in"):
+        model_files("someone/gated")
 
 
 def test_a_whole_copy_of_the_fast_model_gets_its_ranker(tmp_path):

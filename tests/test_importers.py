@@ -5,8 +5,10 @@ from xml.sax.saxutils import escape, quoteattr
 
 import pytest
 
-from mel_ray.importers.wikitext import to_prose
+from mel_ray.importers.wikitext import Site, to_prose
 from tests.samples import read_lines, write_lines
+
+GERMAN = Site("dewiki", "de", frozenset({"datei"}))
 
 
 def item(id, labels, instance_of=(), **more):
@@ -146,7 +148,7 @@ def test_markup_leaves_prose_and_exact_offsets():
     prose = to_prose(
         "{{Box|[[Hidden]]}}[[Datei:a.png|A [[Caption]]]] ''Two'' [[bus]]es<ref>[[Cited]]</ref> &amp; [[東京]]で "
         "[[new_york#Parks|'''parks''']] [[:fr:Paris|there]].\n\n== More ==\n{|\n| [[Cell]]\n|}\n[[fr:Autobus]][[Category:X]]",
-        {"datei"},
+        GERMAN,
     )
     assert prose.text == "Two buses & 東京で parks there.\nMore"
     assert [(prose.text[start:end], title) for start, end, title in prose.links] == [
@@ -209,9 +211,41 @@ def test_mewsli(cli, tmp_path):
     [("Hospital disambiguation", True), ("Desambiguación", True), ("Nota disambigua", False), ("Italic dab", False)],
 )
 def test_a_hatnote_does_not_make_a_disambiguation_page(template, expected):
-    assert to_prose("{{" + template + "}} Text", ()).is_disambiguation == expected
+    assert to_prose("{{" + template + "}} Text", GERMAN).is_disambiguation == expected
 
 
 def test_a_picture_under_another_name_of_its_namespace_is_no_prose():
-    prose = to_prose("[[Bild:Graz 1.JPG|thumb|Der Turm]]Graz", ("datei",))
+    prose = to_prose("[[Bild:Graz 1.JPG|thumb|Der Turm]]Graz", GERMAN)
     assert (prose.text, prose.links) == ("Graz", [])
+
+
+def test_links_to_other_namespaces_and_wikis_are_no_mentions_and_turkish_titles_are_found(cli, tmp_path):
+    text = "Bir [[ilçe]], [[Wikt:cat]], [[Portail:Kent|kent]], [[X: Film]].\n[[カテゴリ:都市]]"
+    head = WIKI[: WIKI.index("<page>")].replace('"de"', '"tr"').replace("dewiki", "trwiki")
+    (tmp_path / "dump.xml").write_text(f"{head}{page('Van', text)}{page('İlçe', 'Birim.')}</mediawiki>", "utf-8")
+    cli("import", "wikipedia", tmp_path / "dump.xml", "--out", tmp_path / "d.jsonl", "--kb-out", tmp_path / "kb.jsonl")
+    van, _ = read_lines(tmp_path / "d.jsonl")
+    assert labels(van) == [("ilçe", "trwiki:İlçe"), ("X: Film", "NIL")] and "都市" not in van["text"]
+
+
+def test_bokmal_keeps_the_norwegian_wikipedias_titles(cli, tmp_path):
+    oslo = item("Q1", {"nb": "Oslo"}, sitelinks={"nowiki": {"title": "Oslo"}, "dewiki": {"title": "Oslo"}})
+    (tmp_path / "dump.json").write_text(f"[\n{json.dumps(oslo)}\n]\n")
+    cli("import", "wikidata", tmp_path / "dump.json", "--out", tmp_path / "kb.jsonl", "--lang", "nb")
+    assert read_lines(tmp_path / "kb.jsonl")[0]["sitelinks"] == {"nowiki": "Oslo"}
+    command = ["import", "wikidata", tmp_path / "dump.json", "--out", tmp_path / "dump.json", "--overwrite"]
+    assert "is an input" in cli(*command, code=1).err
+
+
+def test_tac_sources_in_ltf_keep_their_offsets_and_wrong_ones_are_refused(cli, tmp_path):
+    (tmp_path / "sources").mkdir()
+    (tmp_path / "sources" / "N1.ltf.xml").write_text(
+        '<LCTL_TEXT><DOC><TEXT><SEG start_char="20" end_char="32"><ORIGINAL_TEXT>A &amp; B in Lyon</ORIGINAL_TEXT>'
+        '<TOKEN start_char="29">Lyon</TOKEN></SEG></TEXT></DOC></LCTL_TEXT>'
+    )
+    command = ["import", "tac", tmp_path / "gold.tab", "--sources", tmp_path / "sources", "--out", tmp_path / "d.jsonl"]
+    (tmp_path / "gold.tab").write_text("LDC\tM1\tLyon\tN1:2-5\tm.1\tGPE\n")
+    assert "'Lyon' is not at the offsets" in cli(*command, code=1).err
+    (tmp_path / "gold.tab").write_text("LDC\tM1\tLyon\tN1:29-32\tm.1\tGPE\n")
+    cli(*command)
+    assert labels(read_lines(tmp_path / "d.jsonl")[0]) == [("Lyon", "m.1")]

@@ -87,11 +87,9 @@ def test_reruns_never_double_or_replace_rows(cli, tmp_path, places, places_index
     assert [row for row in rows(out) if row["doc_id"].startswith("en-0")] == before
     assert len(rows(out)) == len(before) + sum(len(one["mentions"]) for one in more)
 
-    first.write_text(first.read_text().replace("river", "rover", 1))
-    assert "has changed since it was linked" in (refused := cli(*command, code=1).err) and "--overwrite" in refused
     first.unlink()
     (out / "notes.md").write_text("mine")
-    cli(*command, "--overwrite")
+    assert "Deleted the links of 1 earlier input(s)" in cli(*command, "--overwrite").out
     (out / "notes.md").unlink()
     assert {row["doc_id"] for row in rows(out)} == {one["id"] for one in more}
 
@@ -123,10 +121,11 @@ def test_bad_and_empty_records_are_counted_and_set_aside(cli, tmp_path, places):
         out,
     ]
     assert "Cannot read" in cli(*command, code=1).err
-    assert "unfinished" in cli("evaluate", out, "--gold", write_lines(tmp_path / "gold.jsonl", good), code=1).err
+    assert not out.exists()
 
     (tmp_path / "in" / "b.jsonl.gz").write_bytes(whole)
-    assert "46 read = 43 linked + 2 empty + 1 rejected" in cli(*command).out
+    assert "46 read = 43 linked + 2 empty + 1 rejected" in (summary := cli(*command).out)
+    assert "1 document id(s) occur twice" in summary
     (reject,) = read_lines(next((out / "_rejects").iterdir()))
     assert (reject["file"], reject["record"]) == (str(file), 21) and "reversed" in reject["reason"]
     assert [row["entity_id"] for row in rows(out) if row["doc_id"] == "raw"] == ["P3"]
@@ -158,7 +157,7 @@ def test_like_named_tables_that_are_linked_in_turn_keep_their_own_ids(cli, tmp_p
     assert (scores["mentions"], scores["accuracy"]) == (2, 1)
     other = shutil.copy(months[0] / "m.csv", tmp_path / "other.csv")
     assert "ids agree" in cli("evaluate", links, "--gold", other, code=1).err
-    assert "inside the links" in cli("evaluate", links, "--gold", months[0], "--html", links / "a.html", code=1).err
+    assert "lies inside" in cli("evaluate", links, "--gold", months[0], "--html", links / "a.html", code=1).err
 
 
 def test_what_cannot_work_is_refused_before_any_work(cli, tmp_path, places, places_index):

@@ -12,12 +12,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from mel_ray.errors import BadRecordError, MelRayError
-from mel_ray.io import readers
-from mel_ray.io.raw import ReadOptions, parse_records
-from mel_ray.io.readers import find_files, read_documents, read_entities, read_records
+from mel_ray.io import json_files
+from mel_ray.io.files import find_files
+from mel_ray.io.raw import parse_records
+from mel_ray.io.readers import read_documents, read_entities, read_records
 from mel_ray.io.scans import InputFiles
 from mel_ray.io.writers import write_records
 from mel_ray.records.batches import mention_batches
+from mel_ray.records.columns import ReadOptions
 from mel_ray.records.documents import MAX_DOCUMENT_CHARACTERS, parse_document
 from mel_ray.records.entities import Entity, parse_entity
 from mel_ray.storage.location import Location
@@ -96,9 +98,9 @@ def test_bytes_in_parquet_matter_only_in_a_column_that_is_used(tmp_path):
 def test_a_mistyped_column_is_refused_and_a_rare_one_is_not(tmp_path):
     records = [{"id": number, "name": "Oslo"} for number in range(3000)] + [{"id": "x", "name": "Rome", "About": "old"}]
     files = [Location.of(write_lines(tmp_path / "kb.jsonl", records))]
-    InputFiles(files, "entities", ReadOptions(columns={"description": "about"})).check_first()
+    InputFiles(files, ReadOptions(kind="entities", columns={"description": "about"})).check_first()
     with pytest.raises(MelRayError, match="no such column as 'abuot', only about, id, name"):
-        InputFiles(files, "entities", ReadOptions(columns={"description": "abuot"})).check_first()
+        InputFiles(files, ReadOptions(kind="entities", columns={"description": "abuot"})).check_first()
     with pytest.raises(MelRayError, match="has no `text`"):
         documents_of(tmp_path, "one.jsonl", '{"id": 1, "body": "Oslo"}', columns={"text": "bdy"})
 
@@ -109,7 +111,6 @@ def test_a_mistyped_column_is_refused_and_a_rare_one_is_not(tmp_path):
         ('id,name\n1,"open\n2,b\n', "line 2.*quote"),
         ("id,name\n1,Paris, Texas\n", "record 2: it has 3 cells"),
         ("id,name,name\n1,a,b\n", "two columns named 'name'"),
-        ("id,name,popularity\n1,a,high\n", "plain number"),
         ("id;name;popularity\n1;a;1.200\n", "thousands or a fraction"),
         ("id,name\nNIL,a\n", "'NIL', which is reserved"),
     ],
@@ -163,8 +164,13 @@ def test_a_cell_that_says_text_is_no_header(tmp_path):
 
 
 def test_stray_quotes_in_a_tab_file_do_not_swallow_rows(tmp_path):
-    with pytest.raises(MelRayError, match=r"record 2: .*closes in a later row"):
-        documents_of(tmp_path, "d.tsv", 'id\ttext\n1\t"Rome is big\n2\tOslo\n3\tsaid in Bern"\n')
+    for texts in (
+        ['"Rome is big', "Oslo", 'said in Bern"'],
+        ['"Weird Al" Yankovic', '"open', "Oslo"],
+        ['5" nail', '"a', '"b'],
+    ):
+        table = "id\ttext\n" + "".join(f"{number}\t{text}\n" for number, text in enumerate(texts))
+        assert [document.text for document in documents_of(tmp_path, "d.tsv", table)] == texts
     for text in ("Rome\nOslo", "Dear Sir,\n\tRome\n\tOslo", "a\tb\nc"):
         assert documents_of(tmp_path, "d.tsv", f'id\ttext\n1\t"{text}"\n')[0].text == text
 
@@ -172,8 +178,8 @@ def test_stray_quotes_in_a_tab_file_do_not_swallow_rows(tmp_path):
 def test_each_row_of_a_document_keeps_its_own_cells(tmp_path):
     text = "Rome" + " " * 300_000 + "Oslo"
     (tmp_path / "d.csv").write_text(f"id,text,mention,Row,day\nd,{text},Oslo,r1,Mon\nd,{text},Rome,r2,Mon\n")
-    records = read_records(Location.of(tmp_path / "d.csv"), "documents", ReadOptions())
-    ((_, document),), _ = parse_records(records, lambda fields: parse_document(fields, ["Row", "day"]), ReadOptions())
+    records = read_records(Location.of(tmp_path / "d.csv"), options := ReadOptions(keep=["Row", "day"]))
+    ((_, document),), _ = parse_records(records, lambda fields: parse_document(fields, options.keep), options)
     pieces = [piece for batch in mention_batches([document]) for piece in batch]
     assert {piece.surface(one): piece.kept_for(one) for piece in pieces for one in piece.mentions} == {
         "Oslo": {"Row": "r1", "day": "Mon"},
@@ -182,12 +188,12 @@ def test_each_row_of_a_document_keeps_its_own_cells(tmp_path):
 
 
 def test_files_of_one_name_give_distinct_ids_and_unread_files_are_named(tmp_path, caplog):
-    for name in ("en/1.txt", "el/1.txt", "el/2.xlsx"):
+    for name in ("en/1.txt", "el/1.txt", "el/2.docx"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("Oslo")
     for inputs in (["en/1.txt", "el/1.txt"], ["en", "el"]):
         assert [one.id for one in read_documents([str(tmp_path / one) for one in inputs])] == ["en/1.txt", "el/1.txt"]
-    assert "2.xlsx" in caplog.text
+    assert "2.docx" in caplog.text
 
 
 def test_one_mention_a_row(tmp_path):
@@ -230,11 +236,11 @@ def test_a_bad_span_is_rejected_with_its_cause(span, cause):
 
 
 def test_a_bad_line_costs_only_itself(tmp_path, monkeypatch):
-    monkeypatch.setattr(readers, "MAX_RECORD_BYTES", 200)
+    monkeypatch.setattr(json_files, "MAX_RECORD_BYTES", 200)
     good = b'{"id": "ok", "text": "a\xe2\x80\xa8b"}'
     bad = [b'{"id": "cut', b'{"id": "s", "text": "\\ud83d"}', b'{"id": "b", "text": "\xff"}', b"[1]", b"x" * 999]
     (tmp_path / "d.jsonl").write_bytes(b"\r\n".join(line for one in bad for line in (good, one)))
-    records = read_records(Location.of(tmp_path / "d.jsonl"), "documents", ReadOptions())
+    records = read_records(Location.of(tmp_path / "d.jsonl"), ReadOptions())
     parsed, rejects = parse_records(records, parse_document, ReadOptions())
     assert [one.text for _, one in parsed] == ["a\u2028b"] * 5
     assert [one.record for one in rejects] == [2, 4, 6, 8, 10]

@@ -7,11 +7,11 @@ import torch
 from mel_ray import Linker
 from mel_ray.candidates.priors import Priors, count_links
 from mel_ray.hashes import text_hashes
-from mel_ray.io.raw import ReadOptions
-from mel_ray.io.readers import find_files
+from mel_ray.io.files import find_files
 from mel_ray.io.scans import InputFiles, scan_here
 from mel_ray.model.folder import Model
 from mel_ray.names.name_model import NameModel, Spelling
+from mel_ray.records.columns import ReadOptions
 from mel_ray.records.documents import parse_document
 from mel_ray.training.augmentation import respelled
 from mel_ray.training.labels import sample_documents
@@ -57,7 +57,7 @@ def test_each_entity_keeps_its_passages_up_to_a_cap_in_any_order(places, seed):
 def test_a_sample_of_few_long_documents_holds_some_of_each(tmp_path):
     long = [document("Oslo " + "x" * 150_000 + " Bergen", "Oslo", "Bergen", id=lang) for lang in ("da", "no", "sv")]
     files = find_files([str(samples.write_lines(tmp_path / "dev.jsonl", long))], "documents")
-    drawn = sample_documents(scan_here, InputFiles(files, "documents", ReadOptions()), 0.01)
+    drawn = sample_documents(scan_here, InputFiles(files, ReadOptions()), 0.01)
     assert [[one.surface(mention) for mention in one.mentions] for one in drawn] == [["Oslo"]] * 3
 
 

@@ -1,50 +1,107 @@
 """Every kind of input and output on a real S3 server, on loopback."""
 
-import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from moto.server import ThreadedMotoServer
+from moto.server import DomainDispatcherApplication, create_backend_app
 from pyarrow import fs
+from werkzeug.serving import make_server
 
+from mel_ray.storage.location import Location
+from mel_ray.storage.remote import file_system
 from tests import samples
+
+SECRET = "not-to-be-logged"
+
+
+class Store:
+    """moto's server, which answers 503 to the requests that `is_down` names."""
+
+    def __init__(self):
+        self.is_down, app = lambda request: False, DomainDispatcherApplication(create_backend_app)
+
+        def serve(request, respond):
+            if not self.is_down(request):
+                return app(request, respond)
+            respond("503 Slow Down", [])
+            return [b"<Error><Code>SlowDown</Code></Error>"]
+
+        self.server = make_server("127.0.0.1", 0, serve, threaded=True)
+        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{self.server.port}"
+        self.environment = {
+            "AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_ENDPOINT_URL": endpoint, "AWS_EC2_METADATA_DISABLED": "true",
+        }  # fmt: skip
 
 
 @pytest.fixture
-def endpoint():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
+def store(monkeypatch, tmp_path):
+    store = Store()
+    for name, value in (store.environment | {"MEL_RAY_CACHE": str(tmp_path / "cache")}).items():
+        monkeypatch.setenv(name, value)
+    file_system.cache_clear()
+    store.files = fs.S3FileSystem(
+        region="us-east-1", endpoint_override=store.environment["AWS_ENDPOINT_URL"], allow_bucket_creation=True
+    )
+    store.files.create_dir("bucket")
+    yield store
+    store.files.delete_dir_contents("bucket")
+    store.server.shutdown()
+
+
+def test_passing_errors_are_retried_and_lasting_ones_delete_nothing(
+    cli, store, tmp_path, places, places_index, monkeypatch
+):
+    days = [samples.made_up_documents(places, 20, seed=day) for day in range(2)]
+    for day, documents in enumerate(days):
+        Location.of(f"s3://bucket/day={day}/a.jsonl").write_bytes(
+            samples.write_lines(tmp_path / "a", documents).read_bytes()
+        )
+    command = [
+        "link",
+        "s3://bucket/day=*",
+        "--index",
+        places_index,
+        "--out",
+        out := tmp_path / "links",
+        "--set",
+        "part_kib=2",
+    ]
+    cli("link", "s3://bucket/day=0", *command[2:])
+    before, failures = samples.rows(out), iter(range(10**6))
+
+    def reads_day_1(request):
+        return request["REQUEST_METHOD"] == "GET" and "day=1/" in request["PATH_INFO"]
+
+    store.is_down = reads_day_1
+    with monkeypatch.context() as patch:
+        patch.setattr("mel_ray.storage.remote.PATIENCE_SECONDS", 0)
+        assert "Finished work is kept" in cli(*command, code=1).err and samples.rows(out) == before
+    # More than Arrow's own three attempts.
+    store.is_down = lambda request: reads_day_1(request) and next(failures) < 5
+    cli(*command)
+    assert len(samples.rows(out)) == sum(len(record["mentions"]) for documents in days for record in documents)
 
 
 @pytest.mark.slow
-def test_train_index_link_and_evaluate_on_s3(endpoint, tmp_path, tiny_model, places):
-    secret = "not-to-be-logged"
-    s3 = fs.S3FileSystem(
-        access_key="key", secret_key=secret, region="us-east-1", endpoint_override=endpoint, allow_bucket_creation=True
-    )
-    s3.create_dir("bucket")
+def test_train_index_link_and_evaluate_on_s3(store, tmp_path, tiny_model, places):
+    s3 = store.files
     documents = samples.made_up_documents(places, 30)
     samples.write_lines(tmp_path / "in" / "kb.jsonl", places)
     pq.write_table(pa.Table.from_pylist(documents), tmp_path / "in" / "the documents.parquet")
     for folder, name in ((tmp_path / "in", "in"), (tiny_model, "base")):
         fs.copy_files(str(folder), f"bucket/{name}", destination_filesystem=s3)
-    environment = os.environ | {
-        "AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": secret, "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_ENDPOINT_URL": endpoint, "AWS_EC2_METADATA_DISABLED": "true", "MEL_RAY_CACHE": str(tmp_path / "cache"),
-    }  # fmt: skip
 
     def run(command):
         arguments = [word.replace("@", "s3://bucket/") for word in command.split()]
-        done = subprocess.run(
-            [Path(sys.executable).parent / "mel-ray", *arguments], env=environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0 and secret not in done.stdout + done.stderr, done.stderr
+        done = subprocess.run([Path(sys.executable).parent / "mel-ray", *arguments], capture_output=True, text=True)
+        assert done.returncode == 0 and SECRET not in done.stdout + done.stderr, done.stderr
         return done.stdout
 
     run("train @in/*.parquet --kb @in/kb.jsonl --model @base --out @model --steps 2 --workers 1")

@@ -11,10 +11,9 @@ from mel_ray import Linker
 from mel_ray.distributed.resources import GIB, Node, plan_resources
 from mel_ray.encoder.folders import load_encoder, save_encoder
 from mel_ray.errors import MelRayError
-from mel_ray.io.raw import ReadOptions
-from mel_ray.io.readers import find_files
 from mel_ray.io.scans import InputFiles, scan_here
 from mel_ray.model.folder import Model
+from mel_ray.records.columns import ReadOptions
 from mel_ray.records.documents import parse_document
 from mel_ray.settings import Recipe, TrainSettings
 from mel_ray.training.encoder.corpus import prepare
@@ -43,7 +42,7 @@ def corpus(tmp_path_factory):
 
 def start_run(corpus, model, recipe, checkpoint=None):
     kb, train, target, dev = (
-        InputFiles(find_files([f"{corpus}/{name}.jsonl"], kind), kind, ReadOptions())
+        InputFiles.find([f"{corpus}/{name}.jsonl"], ReadOptions(kind=kind, labelled=True))
         for name, kind in (("kb", "entities"), ("train", "documents"), ("target", "documents"), ("dev", "documents"))
     )
     labelled = usable_labels(scan_here, kb, tally(scan_here, train, 0), tally(scan_here, dev, 0))

@@ -1,5 +1,6 @@
 """What users stored with format version 1 opens, gives the same results, and resumes."""
 
+import gzip
 import shutil
 from pathlib import Path
 
@@ -109,3 +110,17 @@ def test_half_finished_links_resume(cli, stored):
     cli("link", stored / "inputs" / "half", "--index", stored / "index", "--out", out, "--set", "part_kib=2", *EXACT)
     assert answers(out) == [tuple(link.values()) for link in read_lines(FROZEN / "expected" / "links-half.jsonl")]
     assert all(file.read_bytes() == content for file, content in finished.items())
+
+
+def test_inputs_that_changed_before_the_upgrade_keep_their_rows_once(cli, stored):
+    inputs, out = stored / "inputs", stored / "links-finished"
+    before, sheet, news = answers(out), inputs / "finished" / "sheet.csv", inputs / "finished" / "news.jsonl"
+    sheet.with_suffix(".csv.gz").write_bytes(gzip.compress(sheet.read_bytes()))
+    for gone in (sheet, inputs / "finished" / "note-1.txt"):
+        gone.unlink()
+    if str(news) in (out / "_manifest.json").read_text():
+        write_lines(news, read_lines(news)[:-1])
+    command = ["link", inputs / "finished", "--kb", inputs / "entities.jsonl", "--model", "none", "--keep", "shelf"]
+    for _ in range(2):
+        cli(*command, "--out", out, *EXACT)
+        assert answers(out) == before

@@ -27,11 +27,15 @@ def _input(name: str) -> "Location":
     return place
 
 
-def _output(name: str, overwrite: bool | None) -> "Location":
+def _output(name: str, overwrite: bool | None, *inputs: str | None) -> "Location":
     from mel_ray.io.writers import check_output
     from mel_ray.storage.location import Location
 
-    check_output(Location.of(name), bool(overwrite))
+    check_output(
+        Location.of(name),
+        bool(overwrite),
+        [place for place in map(Location.of, filter(None, inputs)) if not place.is_folder()],
+    )
     return Location.of(name)
 
 
@@ -63,7 +67,7 @@ def wikidata(
     )
     if bad := [item for item in wanted.types if not re.fullmatch(r"Q\d+", item)]:
         raise MelRayError(f"--type {bad[0]} is not a Wikidata id. Give one such as Q5, for humans.")
-    _report(dump, import_wikidata(executors_for(None), _input(dump), _output(out, overwrite), wanted))
+    _report(dump, import_wikidata(executors_for(None), _input(dump), _output(out, overwrite, dump), wanted))
 
 
 @app.command()
@@ -81,8 +85,8 @@ def wikipedia(
 
     if bool(kb) == bool(kb_out):
         raise MelRayError("Give either --kb ENTITIES or --kb-out ENTITIES.")
-    documents = _output(out, overwrite)
-    entities, test = (_output(name, overwrite) if name else None for name in (kb_out, held_out))
+    documents = _output(out, overwrite, dump, *kb or ())
+    entities, test = (_output(name, overwrite, dump, *kb or ()) if name else None for name in (kb_out, held_out))
     if documents in (entities, test) or (test and test == entities):
         raise MelRayError("--out, --kb-out and --held-out must be different files.")
     _report(

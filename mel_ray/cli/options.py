@@ -10,7 +10,7 @@ from mel_ray.errors import MelRayError
 from mel_ray.settings import JOBS, NO_ENCODER, JobSettings, Text, check_fields, checked
 
 if TYPE_CHECKING:
-    from mel_ray.io.raw import ReadOptions
+    from mel_ray.records.columns import ReadOptions
 
 _READING, _RUNNING = "Reading", "Running"
 
@@ -57,7 +57,7 @@ def pairs(texts: list[str] | None, flag: str) -> dict[str, str]:
 
 
 def read_options(encoding: str | None, columns: list[str] | None, fields: Sequence[str]) -> "ReadOptions":
-    from mel_ray.io.raw import ReadOptions
+    from mel_ray.records.columns import ReadOptions
 
     given = checked(Text, {"encoding": encoding or "utf-8", "columns": pairs(columns, "--column")})
     check_fields(given.columns, fields)

@@ -23,31 +23,25 @@ def evaluate(
     html: Annotated[str | None, Option(help="Also write a report with the errors to this file.")] = None,
     precision: Annotated[float, Option(min=0, max=1, help="Find the threshold that gives this precision.")] = 0.95,
     seen: Annotated[list[str] | None, Option(help="Training documents, to score their entities apart.")] = None,
+    overwrite: flag.Overwrite = None,
     encoding: flag.Encoding = None,
     columns: flag.Columns = None,
 ) -> None:
     """Score links against labelled documents."""
-    from mel_ray.evaluation.outcomes import join
-    from mel_ray.evaluation.scores import score
     from mel_ray.evaluation.table import as_text
-    from mel_ray.io.readers import documents_in, find_files, read_documents
-    from mel_ray.io.scans import InputFiles
-    from mel_ray.links.reading import as_linked, check_outside, read_links
+    from mel_ray.jobs.evaluate import evaluate
     from mel_ray.storage.location import Location
 
-    options, place = flag.read_options(encoding, columns, DOCUMENT_FIELDS), Location.of(links)
-    if html:
-        check_outside(Location.of(html), place)
-    files = as_linked(find_files(gold, "documents"), place)
-    InputFiles(files, "documents", options).check_first()
-    outcomes = join(documents_in(files, options), read_links(place))
-    labels = (mention.entity for document in read_documents(seen or (), options) for mention in document.mentions or ())
-    scores = score(outcomes, precision, set(filter(None, labels)) if seen else None)
-    if html:
-        from mel_ray.evaluation.report import html_report, texts_of_entities
-
-        page = html_report(outcomes, scores, lambda ids: texts_of_entities(place, ids))
-        Location.of(html).write_bytes(page.encode())
+    options, report = flag.read_options(encoding, columns, DOCUMENT_FIELDS), Location.of(html) if html else None
+    scores = evaluate(
+        Location.of(links),
+        gold,
+        options,
+        precision=precision,
+        seen=seen or [],
+        report=report,
+        overwrite=bool(overwrite),
+    )
     typer.echo(json.dumps(scores, indent=1) if as_json else as_text(scores))
 
 
@@ -61,9 +55,10 @@ def export(
     """Write links as one JSON Lines, CSV, TSV or TAC answer file."""
     from mel_ray.io.writers import check_free
     from mel_ray.links.export import export_links
+    from mel_ray.links.reading import sources_of
     from mel_ray.storage.location import Location
 
-    check_free(Location.of(out), bool(overwrite))
+    check_free(Location.of(out), bool(overwrite), sources_of(Location.of(links)))
     typer.echo(f"Wrote {export_links(Location.of(links), Location.of(out), min_confidence):,} links to {out}.")
 
 
@@ -78,17 +73,19 @@ def update(
     """Add, change and remove entities, encoding only what changed."""
     if not add and not remove:
         raise MelRayError("There is nothing to do. Give --add ENTITIES, --remove IDS_FILE or both.")
+    from mel_ray.cli import summaries
     from mel_ray.io.readers import read_lines
     from mel_ray.jobs.update import update_index
     from mel_ray.storage.location import Location
 
     options = flag.read_options(encoding, columns, ENTITY_FIELDS)
     ids = [line.strip() for line in read_lines(Location.of(remove), options) if line.strip()] if remove else []
-    done = update_index(Location.of(index), add or [], ids, options)
+    done, used = update_index(Location.of(index), add or [], ids, options)
     typer.echo(
         f"Added {done.added:,}, changed {done.changed:,}, removed {done.removed:,}; {done.unchanged:,} were the same. "
         f"The index holds {done.entities:,} entities."
     )
+    summaries.of_columns("the entities", used)
 
 
 @app.command()
@@ -103,11 +100,10 @@ def nil_clusters(
     from mel_ray.clustering.nil import propose_entities
     from mel_ray.index.folder import IndexVersion
     from mel_ray.io.writers import check_output, write_records
-    from mel_ray.links.reading import check_outside
+    from mel_ray.links.reading import sources_of
     from mel_ray.storage.location import Location
 
-    check_outside(Location.of(out), Location.of(links))
-    check_output(Location.of(out), bool(overwrite))
+    check_output(Location.of(out), bool(overwrite), [*sources_of(Location.of(links)), Location.of(index)])
     proposals = propose_entities(Location.of(links), IndexVersion.current(Location.of(index)))
     records = (entity.fields() for entity in proposals if (entity.popularity or 0) >= min_mentions)
     count = write_records(Location.of(out), "entities", records)

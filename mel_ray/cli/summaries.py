@@ -5,14 +5,27 @@ from typing import TYPE_CHECKING
 from typer import echo
 
 from mel_ray.io.raw import check_reject_budget, first_reject
-from mel_ray.links.folder import REJECTS
+from mel_ray.records.columns import ColumnUse, ReadOptions
 from mel_ray.settings import LinkSettings, TrainSettings
-from mel_ray.storage.location import Location
+from mel_ray.storage.location import Location, printable
 
 if TYPE_CHECKING:
     from mel_ray.index.folder import IndexVersion
     from mel_ray.jobs.link import LinkSummary
     from mel_ray.model.manifest import ModelManifest
+
+
+def of_columns(inputs: str, columns: ColumnUse) -> None:
+    if columns.used:
+        unused = f" Not used: {', '.join(columns.unused)}." if columns.unused else ""
+        echo(printable(f"Columns of {inputs} that were used: {', '.join(columns.used)}.{unused}"))
+
+
+def _of_entities(index: "IndexVersion") -> None:
+    manifest = index.manifest
+    of_columns("the entities", ReadOptions(kind="entities", columns=manifest.settings.columns).use_of(manifest.columns))
+    if manifest.unreadable_popularities:
+        echo(f"{manifest.unreadable_popularities:,} entities were kept without a popularity: it is no number.")
 
 
 def of_index(index: "IndexVersion") -> None:
@@ -22,23 +35,42 @@ def of_index(index: "IndexVersion") -> None:
         f"compressed search, recall@100 {recall:.3f}" if any(search.probes for search in searches) else "exact search"
     )
     rejected = f"; {index.manifest.rejected:,} records rejected" if index.manifest.rejected else ""
-    entities = index.manifest.entities
-    echo(f"{index.place} holds {entities:,} entities in {len(index.shards)} shard(s), {kind}{rejected}.")
+    echo(f"{index.place} holds {index.manifest.entities:,} entities in {len(index.shards)} shard(s), {kind}{rejected}.")
+    _of_entities(index)
 
 
 def of_link(settings: LinkSettings, summary: "LinkSummary") -> None:
-    totals, out = summary.totals, Location.of(settings.out)
-    if summary.seconds:
+    totals, changes, out = summary.totals, summary.changes, Location.of(settings.out)
+    if summary.new_mentions is None:
+        echo("Nothing new to link.")
+    else:
         rate = summary.new_mentions / summary.seconds
         echo(f"Linked {summary.new_mentions:,} mentions in {summary.seconds:,.1f} s ({rate:,.1f} a second).")
-    else:
-        echo("Nothing new to link.")
     echo(
         f"{out} holds {totals['mentions']:,} mentions, {totals['nil']:,} of them NIL. Documents: {totals['read']:,} "
         f"read = {totals['linked']:,} linked + {totals['empty']:,} empty + {totals['rejected']:,} rejected."
     )
-    if totals["rejected"]:
-        details = f"They are in {out / REJECTS}; the first is {first_reject(out / REJECTS)}."
+    notes = {
+        f"{changes['moved']:,} file(s) have moved, and keep their links.": changes["moved"],
+        f"{changes['changed']:,} file(s) have changed. Their links are now those of their present records.": changes[
+            "changed"
+        ],
+        f"Deleted the links of {summary.dropped}.": summary.dropped,
+        f"{totals['repeated_ids']:,} document id(s) occur twice or more. Each such document is linked.": totals[
+            "repeated_ids"
+        ],
+        f"{totals['outdated']:,} links are from before an update of the index, and their files are gone.": totals[
+            "outdated"
+        ],
+    }
+    for note in filter(notes.get, notes):
+        echo(note)
+    of_columns("the documents", summary.columns)
+    if settings.kb:
+        _of_entities(summary.index)
+    if summary.first_rejects:
+        first = f"; the first is {first_reject(summary.first_rejects)}" if summary.first_rejects.exists() else ""
+        details = f"They are in {summary.first_rejects.parent}{first}."
         check_reject_budget(totals["rejected"], totals["read"], settings.max_rejected, details)
         echo(f"{totals['rejected']:,} record(s) were set aside. {details}")
 

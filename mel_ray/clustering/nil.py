@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from itertools import compress
 
 import faiss
 import numpy as np
@@ -21,6 +20,7 @@ from mel_ray.index.vectors.quantised import Vectors, as_vectors
 from mel_ray.links.reading import read_links
 from mel_ray.names.keys import native_key, script_of
 from mel_ray.names.name_model import NameModel, Spelling
+from mel_ray.names.terms import whole_terms
 from mel_ray.records.entities import Entity
 from mel_ray.records.fields import NIL
 from mel_ray.storage.location import Location
@@ -42,6 +42,8 @@ class NilName:
     key: str
     written: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     """By text and language."""
+    had_namesake: bool = False
+    """Whether the index had this very name when the links were made."""
 
     @property
     def count(self) -> int:
@@ -53,9 +55,12 @@ def nil_names(links: Iterable[pa.RecordBatch]) -> list[NilName]:
     surfaces: dict[str, NilName] = {}
     for batch in links:
         rows = batch.filter(pc.equal(batch["entity_id"], NIL))
-        for text, lang in zip(rows["mention"].to_pylist(), rows["lang"].to_pylist(), strict=True):
+        for text, lang, exact in zip(
+            *(rows[name].to_pylist() for name in ("mention", "lang", "exact_id")), strict=True
+        ):
             if any(map(str.isalpha, key := native_key(text))):
                 surfaces.setdefault(key, NilName(key)).written[" ".join(text.split()), lang] += 1
+                surfaces[key].had_namesake |= exact is not None
         if len(surfaces) > MAX_SURFACES:
             raise MelRayError(
                 f"The links have over {MAX_SURFACES:,} distinct NIL names, the limit. Cluster a part of the corpus."
@@ -103,6 +108,10 @@ def cluster(surfaces: Sequence[NilName], name_model: NameModel) -> list[list[Nil
     return sorted(groups.values(), key=lambda group: -sum(surface.count for surface in group))
 
 
+def _proposed_id(key: str) -> str:
+    return f"new-{fingerprint(key)}"
+
+
 def proposed_entity(group: Sequence[NilName]) -> Entity:
     written = sum((surface.written for surface in group), Counter())
     ranked = sorted(written, key=lambda form: (-written[form], form[0], form[1] or ""))[:_MAX_NAMES]
@@ -114,16 +123,21 @@ def proposed_entity(group: Sequence[NilName]) -> Entity:
             names[lang].append(text)
     name, *aliases = (text for text, _ in texts.most_common())
     return Entity(
-        id=f"new-{fingerprint(group[0].key)}", name=name, aliases=aliases, names=dict(names), popularity=written.total()
+        id=_proposed_id(group[0].key), name=name, aliases=aliases, names=dict(names), popularity=written.total()
     )
 
 
 def propose_entities(links: Location, index: IndexVersion) -> list[Entity]:
     name_model = index.model().load_name_model("float32")
-    entities = list(map(proposed_entity, cluster(nil_names(read_links(links, "mention", "lang")), name_model)))
-    sharded, taken = ShardedIndex.mapped(index), entities
-    # An earlier proposal may be in the index by now, and `update` would replace it.
-    while taken := list(compress(taken, sharded.find(text_hashes(entity.id for entity in taken)) >= 0)):
-        for entity in taken:
-            entity.id = f"new-{fingerprint(entity.id)}"
-    return entities
+    names, sharded = nil_names(read_links(links, "mention", "lang", "exact_id")), ShardedIndex.mapped(index)
+    # What was added since the links were made: an earlier proposal, under its own id or the user's.
+    keys = [name.key for name in names]
+    by_id, by_name = sharded.find(text_hashes(map(_proposed_id, keys))) >= 0, sharded.count(whole_terms(keys)) > 0
+    added = {
+        name.key
+        for name, known, named in zip(names, by_id, by_name, strict=True)
+        if known or (named and not name.had_namesake)
+    }
+    return [
+        proposed_entity(group) for group in cluster(names, name_model) if added.isdisjoint(name.key for name in group)
+    ]

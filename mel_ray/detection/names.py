@@ -13,11 +13,9 @@ from torch import Tensor, nn
 from mel_ray.detection.proposals import Spans, Words, propose
 from mel_ray.detection.span_features import Columns, span_features
 from mel_ray.index.sharded import ShardedIndex
-from mel_ray.model.folder import SHIPPED
 from mel_ray.ragged import Floats
 from mel_ray.records.documents import Mention
 
-WEIGHTS = SHIPPED / "detector.safetensors"
 THRESHOLD = 0.3
 _WIDTH = 64
 _CHARACTERS_AT_ONCE = 100_000
@@ -70,8 +68,8 @@ def _stretches(texts: Sequence[str]) -> Iterator[list[tuple[int, int]]]:
 
 
 class NameDetector:
-    def __init__(self, index: ShardedIndex) -> None:
-        self._index, self._scorer = index, SpanScorer.load(WEIGHTS)
+    def __init__(self, index: ShardedIndex, weights: Path) -> None:
+        self._index, self._scorer = index, SpanScorer.load(weights)
 
     def _scored(self, texts: Sequence[str]) -> Iterator[tuple[float, tuple[int, int, int]]]:
         words = Words(texts)

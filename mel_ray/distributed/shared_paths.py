@@ -1,7 +1,6 @@
 """Checking, before a submitted job starts, that every node sees its inputs and its output."""
 
 import os
-import uuid
 from contextlib import suppress
 
 import ray
@@ -10,7 +9,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from mel_ray.distributed.runtime import join_cluster
 from mel_ray.errors import MelRayError
 from mel_ray.settings import JobSettings
-from mel_ray.storage.location import TEMPORARY_PREFIX, Location, match_glob
+from mel_ray.storage.location import Location, match_glob, temporary_name
 
 _REMEDY = "Put it on storage that every node can reach, such as s3://, and give the nodes the credentials."
 _SECONDS_TO_ANSWER = 60
@@ -34,7 +33,7 @@ def check_shared(settings: JobSettings) -> None:
     if missing := _unseen(inputs):
         raise MelRayError(f"The cluster cannot see {missing}. {_REMEDY}")
     written = filter(None, (settings.out, settings.vector_cache))
-    probes = [Location.of(folder) / f"{TEMPORARY_PREFIX}{uuid.uuid4().hex}" for folder in written]
+    probes = [Location.of(folder) / temporary_name() for folder in written]
     try:
         for probe in probes:
             probe.write_bytes(b"")

@@ -11,7 +11,8 @@ from torch.nn import functional
 
 from mel_ray.encoder.backends.interface import Backend
 from mel_ray.encoder.backends.torch import TorchBackend
-from mel_ray.encoder.tokens import CLOSE_MARKER, OPEN_MARKER, Span, Tokens, Window, readable_name
+from mel_ray.encoder.tokens import CLOSE_MARKER, OPEN_MARKER, Tokens, Window, readable_name
+from mel_ray.records.spans import Span
 
 Pooling = Literal["mean", "cls", "max"]
 

@@ -18,7 +18,7 @@ from mel_ray.encoder.encoder import Encoder, EncoderConfig, Pooling
 from mel_ray.encoder.tokens import Tokens
 from mel_ray.errors import MelRayError
 from mel_ray.hardware import best_device, choose_dtype
-from mel_ray.settings import Precision
+from mel_ray.settings import DEFAULT_MODEL, Precision
 
 _CONFIG = "reading.json"
 _MARKERS = "markers.safetensors"
@@ -55,6 +55,26 @@ def _dense_head(folder: Path) -> nn.Sequential:
         linear.load_state_dict({key.removeprefix("linear."): value for key, value in weights.items()})
         head.extend([linear, getattr(nn, config["activation_function"].rpartition(".")[2])()])
     return head
+
+
+def check_usable(folder: Path, name: str) -> None:
+    """Refuses a pretrained model that would crash later, or give other vectors than its authors meant."""
+
+    def settings(file: str) -> Any:
+        return json.loads((folder / file).read_bytes()) if (folder / file).exists() else {}
+
+    config, sentences = settings("config.json"), settings("config_sentence_transformers.json")
+    modules = {module["type"].rpartition(".")[2] for module in settings("modules.json")}
+    if config.get("is_encoder_decoder") or "num_decoder_layers" in config:
+        cause = f"is half of an encoder-decoder ({config.get('model_type')})"
+    elif prompt := (sentences.get("prompts") or {}).get(sentences.get("default_prompt_name")):
+        cause = f"expects the prompt {prompt!r} before every text, which mentions in context cannot be given"
+    elif others := modules - {"Transformer", "Pooling", "Dense", "Normalize", "Dropout"}:
+        cause = f"has a {min(others)} module"
+    else:
+        _authors_pooling(folder)
+        return
+    raise MelRayError(f"The model {name} {cause}. Choose a BERT-style sentence encoder, such as {DEFAULT_MODEL}.")
 
 
 def stored_config(folder: Path) -> EncoderConfig:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from tokenizers import Tokenizer
 
-Span = tuple[int, int]
+from mel_ray.records.spans import Span
 
 OPEN_MARKER, CLOSE_MARKER = -1, -2
 """Stand for `[A]` and `[/A]`. They are outside the vocabulary, so no text can spell them."""

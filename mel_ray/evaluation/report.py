@@ -1,25 +1,15 @@
 """One HTML page that needs no other file: scores, the precision-coverage curve, and errors in their text."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
 import jinja2
-import numpy as np
 
-from mel_ray.errors import MelRayError
 from mel_ray.evaluation.outcomes import Outcome
 from mel_ray.evaluation.scores import Scores, precision_curve
 from mel_ray.evaluation.table import remarks, score_rows
-from mel_ray.hashes import text_hashes
-from mel_ray.index.folder import IndexVersion
-from mel_ray.index.sharded import ShardedIndex
-from mel_ray.links.manifest import LinksManifest
-from mel_ray.storage.location import Location
-
-log = logging.getLogger(__name__)
 
 _ERRORS_PER_LANGUAGE = 25
 _CONTEXT_CHARACTERS = 110
@@ -81,15 +71,3 @@ def html_report(outcomes: Sequence[Outcome], scores: Scores, describe: Callable[
             texts=describe(sorted(ids)),
         )
     )
-
-
-def texts_of_entities(links: Location, ids: list[str]) -> dict[str, str]:
-    """From the index that made the links, if it is still there."""
-    try:
-        index = ShardedIndex.mapped(IndexVersion.current(Location.of(LinksManifest.read(links).index)))
-    except MelRayError as error:
-        log.warning("The report shows entities by id alone: %s", error)
-        return {}
-    numbers = index.find(text_hashes(ids))
-    table = index.describe(np.unique(numbers[numbers >= 0]), ("id", "text"))
-    return dict(zip(table["id"].to_pylist(), table["text"].to_pylist(), strict=True))

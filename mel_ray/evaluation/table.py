@@ -52,6 +52,11 @@ def remarks(scores: Scores) -> list[str]:
             else "is not reached at any threshold"
         ),
     ]
+    if (unknown := scores["gold_not_in_kb"]) and unknown["mentions"]:
+        lines.append(
+            f"{unknown['mentions']:,} labels count as wrong: "
+            f"the knowledge base lacks their ids, such as {unknown['example']!r}"
+        )
     if "seen_accuracy" in overall:
         seen, unseen = _cell(overall["seen_accuracy"]), _cell(overall["unseen_accuracy"])
         lines.append(f"In-KB accuracy: seen in training {seen}, unseen {unseen}")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from mel_ray.errors import MelRayError
-from mel_ray.io.raw import ReadOptions
 from mel_ray.io.readers import read_lines
+from mel_ray.records.columns import ReadOptions
 from mel_ray.storage.location import Location
 
 _MENTIONS = "mentions.tsv"

@@ -7,8 +7,10 @@ from typing import Any
 from xml.etree import ElementTree
 
 from mel_ray.errors import MelRayError
-from mel_ray.io.raw import ReadOptions
-from mel_ray.io.readers import DECOMPRESSION_ERRORS, open_bytes, read_lines
+from mel_ray.io.files import DECOMPRESSION_ERRORS, open_bytes
+from mel_ray.io.readers import read_lines
+from mel_ray.records.columns import ReadOptions
+from mel_ray.records.documents import MAX_DOCUMENT_CHARACTERS
 from mel_ray.records.entities import Entity
 from mel_ray.records.fields import NIL
 from mel_ray.storage.location import Location, is_hidden
@@ -64,8 +66,19 @@ class _Sources:
         """Tags become spaces, because TAC's offsets count them."""
         if document not in self._files:
             raise MelRayError(f"{self._folder} has no source document {document!r}. Name their folder with --sources.")
-        text = (self._folder / self._files[document]).read_bytes().decode(errors="replace")
+        file = self._folder / self._files[document]
+        text = _from_segments(file) if file.name.endswith(".ltf.xml") else file.read_bytes().decode(errors="replace")
         return _TAG.sub(lambda tag: " " * len(tag[0]), text)
+
+
+def _from_segments(file: Location) -> str:
+    """An LTF file holds the source's segments, each with its offset there."""
+    text = ""
+    for segment in _elements(file, "SEG"):
+        if not (start := segment.get("start_char", "")).isdecimal() or int(start) > MAX_DOCUMENT_CHARACTERS:
+            raise MelRayError(f"{file} has a segment whose start_char is {start!r}. Check that it is LTF.")
+        text = text[: int(start)].ljust(int(start), "\n") + (segment.findtext("ORIGINAL_TEXT") or "")
+    return text
 
 
 def _label(answer: str) -> str:
@@ -105,13 +118,20 @@ def query_documents(queries: Location, sources: Location, answers: Location | No
 
 def edl_documents(gold: Location, sources: Location) -> Iterator[dict[str, Any]]:
     """From the 2015 gold file, whose rows give `document:first-last` in place of queries."""
-    texts, mentions = _Sources(sources), defaultdict(list)
+    texts = _Sources(sources)
+    mentions: defaultdict[str, list[tuple[str, dict[str, Any]]]] = defaultdict(list)
     for number, row in enumerate(_tab_rows(gold), 1):
         if len(row) < 6 or not (span := _EDL_SPAN.fullmatch(row[3])):
             raise MelRayError(
                 f"{gold}, row {number}: the fourth column must be document:first-last. Name the query XML instead."
             )
         mentions[span[1]].append(
-            {"start": int(span[2]), "end": int(span[3]) + 1, "entity": _label(row[4]), "type": row[5]}
+            (row[2], {"start": int(span[2]), "end": int(span[3]) + 1, "entity": _label(row[4]), "type": row[5]})
         )
-    return ({"id": document, "text": texts.text(document), "mentions": spans} for document, spans in mentions.items())
+    for document, named in mentions.items():
+        text = texts.text(document)
+        # A few names differ in their markup, but most must stand where the gold says.
+        wrong = [name for name, mention in named if text[mention["start"] : mention["end"]].split() != name.split()]
+        if 2 * len(wrong) > len(named):
+            raise MelRayError(f"In {document}, {wrong[0]!r} is not at the offsets in {gold}. Check --sources.")
+        yield {"id": document, "text": text, "mentions": [mention for _, mention in named]}

@@ -9,8 +9,8 @@ from typing import Any
 
 from mel_ray.errors import MelRayError
 from mel_ray.importers.dumps import Chunk, CutShortError, Imported, Spool, in_chunks, pack
+from mel_ray.io.files import DECOMPRESSION_ERRORS, open_bytes
 from mel_ray.io.raw import MAX_RECORD_BYTES
-from mel_ray.io.readers import DECOMPRESSION_ERRORS, open_bytes
 from mel_ray.io.writers import write_records
 from mel_ray.progress import Meter
 from mel_ray.records.entities import Entity
@@ -27,6 +27,12 @@ _WIKI_PAGES = frozenset({
 _UNRELATED = frozenset({_INSTANCE_OF, "P21", "P735", "P734", "P1412", "P910", "P1343", "P1424", "P5008", "P6104"})
 _MAX_RELATED = 100
 _ALL_LANGUAGES = "mul"
+# The Wikipedias that are not named after their labels' language code.
+_WIKI_OF_LANGUAGE = {
+    "nb": "no", "be-tarask": "be-x-old", "bho": "bh", "gsw": "als", "lzh": "zh-classical", "nan": "zh-min-nan",
+    "rup": "roa-rup", "sgs": "bat-smg", "vro": "fiu-vro", "yue": "zh-yue", "pt-br": "pt", "en-gb": "en", "de-ch": "de",
+    "zh-hans": "zh", "zh-hant": "zh", "zh-cn": "zh", "zh-tw": "zh",
+}  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +101,7 @@ def to_entity(item: dict[str, Any], languages: Sequence[str]) -> Entity | None:
     described = next((descriptions[code]["value"] for code in (first, lang, *others, "en") if code in descriptions), "")
     related = (target for key, statements in claims.items() if key not in _UNRELATED for target in _items(statements))
     name, *aliases = dict.fromkeys([*names[lang], *names.get(_ALL_LANGUAGES, ())])
-    wikis = {f"{code.replace('-', '_')}wiki" for code in languages}
+    wikis = {f"{_WIKI_OF_LANGUAGE.get(code, code).replace('-', '_')}wiki" for code in languages}
     return Entity(
         id=item["id"],
         name=name,

@@ -10,8 +10,9 @@ from xml.etree import ElementTree
 from mel_ray.errors import MelRayError
 from mel_ray.hashes import hash_fraction
 from mel_ray.importers.dumps import Chunk, CutShortError, Imported, Spool, in_chunks, pack
-from mel_ray.importers.wikitext import page_title, to_prose
-from mel_ray.io.readers import DECOMPRESSION_ERRORS, open_bytes, read_entities
+from mel_ray.importers.wikitext import Site, page_title, to_prose
+from mel_ray.io.files import DECOMPRESSION_ERRORS, open_bytes
+from mel_ray.io.readers import read_entities
 from mel_ray.io.writers import write_records
 from mel_ray.progress import Meter
 from mel_ray.records.entities import Entity
@@ -23,13 +24,8 @@ _MAX_REDIRECTS = 5
 _DESCRIPTION_CHARACTERS = 300
 _MAX_RELATED = 30
 _HELD_OUT_SHARE = 0.1
+_PREFIXED = re.compile(r"[^\d:]+:\S")
 _SECTION_REDIRECT = re.compile(r"[^\[]*\[\[[^\]]*#")
-
-
-class Site(NamedTuple):
-    name: str
-    lang: str
-    namespaces: frozenset[str]
 
 
 class Page(NamedTuple):
@@ -101,20 +97,19 @@ class Titles:
         for step in self.follow(title):
             if step in ids or step in self.disambiguations:
                 return ids.get(step)
-        return NIL
+        # An unknown "Prefix:Title" is in a namespace or a wiki under a name that the dump does not list.
+        return None if _PREFIXED.match(title) else NIL
 
 
 def convert(chunk: Chunk, site: Site) -> tuple[Chunk, bytes, Titles]:
     titles, articles = Titles(), []
     for page in chunk.items:
-        title = page_title(page.title)
+        title = page_title(page.title, site.lang)
         if page.redirect is not None:
-            titles.redirects[title] = page_title(page.redirect)
+            titles.redirects[title] = page_title(page.redirect, site.lang)
             if _SECTION_REDIRECT.match(page.wikitext):
                 titles.of_sections.add(title)
-        elif (prose := to_prose(page.wikitext, site.namespaces)).is_disambiguation or title.endswith(
-            "(disambiguation)"
-        ):
+        elif (prose := to_prose(page.wikitext, site)).is_disambiguation or title.endswith("(disambiguation)"):
             titles.disambiguations.add(title)
         else:
             titles.articles.add(title)
@@ -124,7 +119,7 @@ def convert(chunk: Chunk, site: Site) -> tuple[Chunk, bytes, Titles]:
 
 def ids_by_title(kb: Sequence[str], site: Site) -> dict[str, str]:
     ids = {
-        page_title(entity.sitelinks[site.name]): entity.id
+        page_title(entity.sitelinks[site.name], site.lang): entity.id
         for entity in read_entities(kb)
         if site.name in entity.sitelinks
     }

@@ -2,8 +2,8 @@
 
 import html
 import re
-from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import mwparserfromhell
 from mwparserfromhell import nodes
@@ -22,16 +22,28 @@ _DISAMBIGUATION = re.compile(
     r"|nozīmju atdalīšana|zeimeibu škiršona"
 )
 _MARKUP = re.compile(r"'{2,}|__[A-Z]+__")
-_INTERWIKI = re.compile(r"[a-z]{1,3}(-[a-z]+)*|simple|commons|meta|wikt|wik[a-z]+|species")
+_OTHER_LANGUAGE = re.compile(r"[a-z]{2,3}(-[a-z]+)*|simple")
+_OTHER_PROJECT = re.compile(r"[a-z]|commons|meta|species|wikt|wiktionary|wiki[a-z]+", re.IGNORECASE)
+_DOTTED_CAPITAL_I = ("tr", "az", "crh", "gag", "kaa")
 # A dump does not list the other names of its file namespace, such as "Bild".
 _FILE = re.compile(r"[^:]+:.+\.(jpe?g|png|gif|svg|tiff?|webp|og[agv]|webm|pdf|djvu)", re.IGNORECASE)
-_ENGLISH_NAMESPACES = frozenset({"file", "image", "media", "category", "template", "help", "user", "special", "wp"})
+# A dump lists each namespace under one name only.
+_OTHER_NAMESPACES = frozenset({
+    "カテゴリ", "ファイル", "画像", "分类", "分類", "文件", "檔案", "분류", "파일",
+    "file", "image", "media", "category", "template", "help", "user", "special", "wp",
+})  # fmt: skip
 
 
-def page_title(target: str) -> str:
+class Site(NamedTuple):
+    name: str
+    lang: str
+    namespaces: frozenset[str]
+
+
+def page_title(target: str, lang: str) -> str:
     """As MediaWiki reads a link's target."""
     title = " ".join(html.unescape(target).partition("#")[0].replace("_", " ").split())
-    first = title[:1].upper()
+    first = "İ" if title[:1] == "i" and lang in _DOTTED_CAPITAL_I else title[:1].upper()
     # Georgian has capitals in Unicode, but not in its titles.
     return title if len(first) != 1 or "\u10d0" <= title[0] <= "\u10ff" else first + title[1:]
 
@@ -61,44 +73,52 @@ class Prose:
         self.length += len(text)
 
 
-def _add_link(link: nodes.Wikilink, prose: Prose, namespaces: Collection[str]) -> None:
+def _add_link(link: nodes.Wikilink, prose: Prose, site: Site) -> None:
     target = str(link.title).strip()
     prefix = target.lstrip(":").partition(":")[0].strip() if ":" in target.lstrip(":") else ""
-    elsewhere = prefix.casefold() in namespaces or prefix.casefold() in _ENGLISH_NAMESPACES or _FILE.fullmatch(target)
-    foreign = bool(_INTERWIKI.fullmatch(prefix))
-    if not target.startswith(":") and (elsewhere or (foreign and link.text is None)):
+    elsewhere = (
+        prefix.casefold() in site.namespaces or prefix.casefold() in _OTHER_NAMESPACES or _FILE.fullmatch(target)
+    )
+    # "X: The Movie" is a title.
+    project = _OTHER_PROJECT.fullmatch(prefix) and not target.lstrip(":").startswith(f"{prefix}: ")
+    language = _OTHER_LANGUAGE.fullmatch(prefix)
+    if not target.startswith(":") and (elsewhere or (language and link.text is None)):
         return  # A picture, a category or a link to another language: not part of the sentence.
     label = Prose()
-    _add_nodes(link.text or link.title, label, namespaces)
+    _add_nodes(link.text or link.title, label, site)
     start, text = prose.length, label.text.lstrip(":")
     prose.add(text)
-    if prose.length > start and not (elsewhere or foreign) and (title := page_title(target.lstrip(":"))):
+    if (
+        prose.length > start
+        and not (elsewhere or language or project)
+        and (title := page_title(target.lstrip(":"), site.lang))
+    ):
         if prose.links and prose.links[-1][1] > start:
             prose.links[-1] = (prose.links[-1][0], start, prose.links[-1][2])
         prose.links.append((start, prose.length, title))
 
 
-def _add_nodes(code: Wikicode, prose: Prose, namespaces: Collection[str]) -> None:
+def _add_nodes(code: Wikicode, prose: Prose, site: Site) -> None:
     for node in code.nodes:
         if isinstance(node, nodes.Text):
             prose.is_disambiguation |= "__DISAMBIG__" in node.value
             prose.add(node.value)
         elif isinstance(node, nodes.Wikilink):
-            _add_link(node, prose, namespaces)
+            _add_link(node, prose, site)
         elif isinstance(node, nodes.Template):
             prose.is_disambiguation |= bool(_DISAMBIGUATION.fullmatch(str(node.name).strip().casefold()))
         elif isinstance(node, nodes.HTMLEntity):
             prose.add(node.normalize())
         elif isinstance(node, nodes.Heading | nodes.ExternalLink) and node.title:
-            _add_nodes(node.title, prose, namespaces)
+            _add_nodes(node.title, prose, site)
         elif isinstance(node, nodes.Tag) and (tag := str(node.tag).casefold()) not in _NOT_PROSE:
             if tag == "br":
                 prose.add("\n")
-            _add_nodes(node.contents, prose, namespaces)
+            _add_nodes(node.contents, prose, site)
 
 
-def to_prose(wikitext: str, namespaces: Collection[str]) -> Prose:
+def to_prose(wikitext: str, site: Site) -> Prose:
     prose = Prose()
     # Unbalanced quotes are common, and would make the parser give up on the markup around them.
-    _add_nodes(mwparserfromhell.parse(wikitext, skip_style_tags=True), prose, namespaces)
+    _add_nodes(mwparserfromhell.parse(wikitext, skip_style_tags=True), prose, site)
     return prose

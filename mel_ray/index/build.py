@@ -39,7 +39,7 @@ def refuse_repeated_ids(chunks: list[EntityChunk]) -> None:
         raise MelRayError(f"The entity id {name!r} is repeated: {where}.{others} Give each entity its own id.")
 
 
-def _wants_compression(search: Search, vectors: int) -> bool:
+def wants_compression(search: Search, vectors: int) -> bool:
     fits = vectors * _EXACT_BYTES_PER_VECTOR < psutil.virtual_memory().total / 4
     return search == "compressed" or (search == "auto" and (vectors > _MAX_FOR_EXACT or not fits))
 
@@ -55,7 +55,7 @@ def plan_shards(
 ) -> list[ShardPlan]:
     """Shards take equal runs of the entities, so their numbers do not depend on how many shards there are."""
     firsts, vectors = offsets_of([len(chunk.ids) for chunk in chunks]), sum(chunk.vectors for chunk in chunks)
-    count, compressed = shards or -(-vectors // _VECTORS_PER_SHARD), _wants_compression(search, vectors)
+    count, compressed = shards or -(-vectors // _VECTORS_PER_SHARD), wants_compression(search, vectors)
     searched = ["spellings", "names", *(["entities"] if by_context else [])]
     build, plans = uuid.uuid4().hex[:12], []
     for number, (start, end) in enumerate(

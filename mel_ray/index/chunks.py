@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from mel_ray.hashes import text_hashes
-from mel_ray.io.raw import ReadOptions, Record, Reject, parse_records
+from mel_ray.io.raw import Record, Reject, parse_records
 from mel_ray.names.forms import Form, forms_of
 from mel_ray.names.terms import FoldedTexts
 from mel_ray.ragged import Ints, Ragged, offsets_of
-from mel_ray.records.entities import Entity, parse_entity
+from mel_ray.records.columns import ReadOptions
+from mel_ray.records.entities import Entity, has_unreadable_popularity, parse_entity
+from mel_ray.records.fields import without_float_ending
 from mel_ray.storage.location import Location
 from mel_ray.storage.manifests import fingerprint
 
@@ -31,11 +34,19 @@ class EntityChunk:
     records: Ints
     vectors: int
     rejects: list[Reject]
+    columns: set[str]
+    unreadable_popularities: int
 
 
 def _log_popularity(entity: Entity) -> float:
     """Without a popularity, how much the knowledge base says about an entity stands in for it."""
     return math.log1p(len(entity.all_names()) + len(entity.related) if entity.popularity is None else entity.popularity)
+
+
+def _related(entity: Entity) -> list[str]:
+    """An id such as "90.0" counts both as it is and as "90"."""
+    ids = list(dict.fromkeys(entity.related))[:_MAX_RELATED]
+    return list(dict.fromkeys([*ids, *map(without_float_ending, ids)]))
 
 
 def _distinct(rows: Ragged) -> Ragged:
@@ -63,7 +74,7 @@ def entity_table(entities: list[Entity]) -> pa.Table:
         "fame": np.array(list(map(_log_popularity, entities)), np.float32),
         "described": pa.array([bool(entity.description) for entity in entities], pa.bool_()),
         "types": pa.array([entity.types[:8] for entity in entities], pa.large_list(pa.large_string())),
-        "related": _hash_lists([list(dict.fromkeys(entity.related))[:_MAX_RELATED] for entity in entities]),
+        "related": _hash_lists([_related(entity) for entity in entities]),
         "name_words": _distinct(FoldedTexts.of([names[0] for names in main_names]).words()).to_arrow(),
         "text_words": _distinct(FoldedTexts.of(about).words()).to_arrow(),
         "forms": pa.array(list(map(forms_of, entities)), pa.large_list(_FORM)),
@@ -75,8 +86,8 @@ def vector_count(table: pa.Table) -> int:
     return len(table["main_names"].combine_chunks().flatten())
 
 
-def write_table(table: pa.Table, sink: str) -> None:
-    with pa.ipc.new_file(sink, table.schema) as writer:
+def write_table(table: pa.Table, file: Path) -> None:
+    with file.open("wb") as sink, pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table.combine_chunks())
 
 
@@ -85,12 +96,15 @@ def read_table(file: Location) -> pa.Table:
 
 
 def prepare_chunk(records: list[Record], options: ReadOptions, work: Location) -> EntityChunk:
-    parsed, rejects = parse_records(records, parse_entity, options)
-    table = entity_table([entity for _, entity in parsed])
-    order = (records[0].file, records[0].number)
+    columns: set[str] = set()
+    parsed, rejects = parse_records(
+        records, lambda fields: (parse_entity(fields), has_unreadable_popularity(fields)), options, columns
+    )
+    table = entity_table([entity for _, (entity, _) in parsed])
+    order = (records[0].origin.file, records[0].number)
     file = work / "entities" / f"{fingerprint(order)}.arrow"
     with file.writing() as path:
-        write_table(table, str(path))
+        write_table(table, path)
     return EntityChunk(
         order=order,
         table=file,
@@ -98,4 +112,6 @@ def prepare_chunk(records: list[Record], options: ReadOptions, work: Location) -
         records=np.array([record.number for record, _ in parsed], np.int64),
         vectors=vector_count(table),
         rejects=rejects,
+        columns=columns,
+        unreadable_popularities=sum(unreadable for _, (_, unreadable) in parsed),
     )

@@ -9,6 +9,7 @@ from mel_ray.index.manifest import MODELS, REMOVED, SHARDS, IndexManifest, Shard
 from mel_ray.index.shard import Shard
 from mel_ray.model.folder import Model
 from mel_ray.model.manifest import ModelManifest
+from mel_ray.names.name_model import DIMENSIONS
 from mel_ray.ragged import Ints
 from mel_ray.storage.location import Location
 from mel_ray.storage.manifests import check_files
@@ -35,6 +36,11 @@ class IndexVersion:
 
     def model(self) -> Model:
         return Model.load(self.model_place)
+
+    @property
+    def vectors(self) -> int:
+        """Of names, near enough."""
+        return sum(entry.files["spellings.npy"] for entry in self.shards) // DIMENSIONS
 
     def shard_bytes(self) -> list[int]:
         return [sum(entry.files.values()) for entry in self.shards]

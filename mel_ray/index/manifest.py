@@ -1,6 +1,6 @@
 """What an index's manifest says, and the names in its folder."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from mel_ray.index.vectors.search import SearchParams
 from mel_ray.settings import Precision, Search
@@ -56,11 +56,20 @@ class BuiltShards(Stored):
     entities: int
     rejected: int
     shards: list[ShardEntry]
+    columns: list[str] = []
+    """All that the inputs had."""
+    unreadable_popularities: int = 0
+
+
+def _with_defaults(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 only adds fields, and a record of what the folder holds."""
+    return fields
 
 
 class IndexManifest(Manifest, BuiltShards):
     kind = "index"
     command = "mel-ray index"
+    upgrades = (_with_defaults,)
 
     fingerprint: str
     """Of all that decides the links. An update changes it."""
@@ -70,6 +79,14 @@ class IndexManifest(Manifest, BuiltShards):
     model: str
     encoder: str
     updates: int = 0
+    history: list[str] = []
+    """The fingerprints that it had before its updates."""
+
+    def paths(self) -> list[str]:
+        """All that it lists, relative to the folder."""
+        shards = [f"{SHARDS}/{entry.name}" for entry in self.shards]
+        removed = [f"{REMOVED}/{entry.removed}" for entry in self.shards if entry.removed]
+        return [*shards, *removed, f"{MODELS}/{self.model}", *([REJECTS] if self.rejected else [])]
 
 
 class CachedShards(Manifest):
@@ -77,5 +94,6 @@ class CachedShards(Manifest):
 
     kind = "shards"
     command = "mel-ray index"
+    upgrades = (_with_defaults,)
 
     content: BuiltShards

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from mel_ray.index.postings import Postings, WeightedTerms, best_entities, offer
 from mel_ray.index.vectors.quantised import Vectors, dequantise
 from mel_ray.index.vectors.search import VectorSearch, best_cosines
 from mel_ray.names.similarity import LETTER_FEATURES, compare_letters
-from mel_ray.ragged import Floats, Ints, Ragged
+from mel_ray.ragged import Flags, Floats, Ints, Ragged
 
 NAME_FEATURES = (*LETTER_FEATURES, "spelling_cosine", "name_cosine")
 _NAME_RECORD = np.dtype([(name, np.float32) for name in NAME_FEATURES])
@@ -75,20 +75,35 @@ def _best_entities_of_vectors(
                     offer(hits.entities[query], hits.scores[query], entity, cosines[query, position] + boosts[entity])
 
 
+def _mapped(file: Path) -> pa.Buffer:
+    """Arrow's map outlives its file descriptor. NumPy's would hold one open for each array of each shard."""
+    with pa.memory_map(str(file)) as mapped:
+        return mapped.read_buffer()
+
+
+def _mapped_array(file: Path) -> NDArray[Any]:
+    about = np.load(file, mmap_mode="r")
+    return np.ndarray(about.shape, about.dtype, _mapped(file), about.offset, about.strides)
+
+
 class Shard:
     def __init__(self, folder: Path, entry: ShardEntry, removed: Ints) -> None:
-        self._arrays = {file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in folder.glob("*.npy")}
-        self._table = pa.ipc.open_file(pa.memory_map(str(folder / ENTITIES))).read_all()
-        self._postings = Postings(*(self._arrays[f"postings_{key}"] for key in Postings._fields))
+        self.arrays = {file.stem: _mapped_array(file) for file in folder.glob("*.npy")}
+        self.table = pa.ipc.open_file(_mapped(folder / ENTITIES)).read_all()
+        self._postings = Postings(*(self.arrays[f"postings_{key}"] for key in Postings._fields))
         self._searches = {
-            kind: VectorSearch(folder / f"{kind}.faiss", self._arrays[kind], search.params)
+            kind: VectorSearch(folder / f"{kind}.faiss", self.arrays[kind], search.params)
             for kind, search in entry.search.items()
         }
         self._boosts = np.minimum(
-            self._table["fame"].to_numpy() * np.float32(_BOOST_PER_LOG_POPULARITY), np.float32(_MAX_BOOST)
+            self.table["fame"].to_numpy() * np.float32(_BOOST_PER_LOG_POPULARITY), np.float32(_MAX_BOOST)
         )
         self._boosts[removed] = -1
         self._removed = len(removed)
+
+    @property
+    def live(self) -> Flags:
+        return self._boosts >= 0
 
     def hide(self, id_hashes: Ints) -> None:
         rows = self.find(id_hashes)
@@ -102,7 +117,7 @@ class Shard:
         return [self._by_terms(query) if isinstance(query, TermQuery) else self._by_vectors(query) for query in queries]
 
     def _by_terms(self, query: TermQuery) -> Hits:
-        (terms, weights), arrays = query.terms, self._arrays
+        (terms, weights), arrays = query.terms, self.arrays
         starts, counts = self._postings.locate(terms.values)
         hits = Hits.empty(len(query.sizes), query.k)
         best_entities(
@@ -116,15 +131,13 @@ class Shard:
         wanted = 2 * query.k + _TIES + min(self._removed, query.k)
         rows, cosines = self._searches[query.kind].search(query.vectors, wanted)
         of_entities = query.kind == "entities"
-        vector_entities = (
-            np.arange(len(self._table), dtype=np.int32) if of_entities else self._arrays["vector_entities"]
-        )
+        vector_entities = np.arange(len(self.table), dtype=np.int32) if of_entities else self.arrays["vector_entities"]
         hits = Hits.empty(len(rows), query.k)
         _best_entities_of_vectors(rows, cosines, vector_entities, self._boosts, hits)
         return hits
 
     def compare(self, rows: Ints, queries: Ints, surfaces: SurfaceArrays) -> Floats:
-        arrays = self._arrays
+        arrays = self.arrays
         features = np.zeros(len(rows), _NAME_RECORD)
         compare_letters(
             queries, rows, *surfaces.letters, surfaces.exact, surfaces.scripts, *surfaces.word_rarity,
@@ -142,7 +155,7 @@ class Shard:
 
         The last controls for the entity's name, so that a window is not close merely because it holds that name.
         """
-        entities, names, firsts = self._arrays["entities"], self._arrays["names"], self._arrays["entity_vectors"][rows]
+        entities, names, firsts = self.arrays["entities"], self.arrays["names"], self.arrays["entity_vectors"][rows]
         span, window = (best_cosines(vectors, queries, entities, rows, rows + 1) for vectors in (spans, windows))
         window_name = best_cosines(windows, queries, names, firsts, firsts + 1)
         entity_name = best_cosines(dequantise(entities[rows]), np.arange(len(rows)), names, firsts, firsts + 1)
@@ -150,11 +163,11 @@ class Shard:
         return np.stack([span, window, (window - window_name * entity_name) / np.sqrt(unexplained)], 1)
 
     def describe(self, rows: Ints, columns: Sequence[str]) -> pa.Table:
-        return self._table.select(columns).take(rows)
+        return self.table.select(columns).take(rows)
 
     def find(self, id_hashes: Ints) -> Ints:
         """The row of each id, or -1."""
-        known = self._arrays["id_hashes"]
+        known = self.arrays["id_hashes"]
         positions = np.minimum(np.searchsorted(known, id_hashes), len(known) - 1)
-        rows = self._arrays["id_order"][positions]
+        rows = self.arrays["id_order"][positions]
         return np.where((known[positions] == id_hashes) & (self._boosts[rows] >= 0), rows, -1)

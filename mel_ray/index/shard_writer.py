@@ -1,10 +1,10 @@
 """Building one shard: an immutable folder of flat arrays and FAISS indexes."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from mel_ray.errors import MelRayError
 from mel_ray.index.chunks import read_table, write_table
-from mel_ray.index.manifest import ENTITIES, ShardEntry
+from mel_ray.index.manifest import ENTITIES, CompressedSearch, ExactSearch, ShardEntry
 from mel_ray.index.postings import Postings
 from mel_ray.index.vectors.quantised import Codes, read_codes
 from mel_ray.index.vectors.writer import write_index
@@ -77,7 +77,6 @@ def _name_arrays(table: pa.Table) -> dict[str, NDArray[Any]]:
     lengths = pc.binary_length(flat.field("roman")).to_numpy()
     return {f"postings_{key}": value for key, value in Postings.build(postings)._asdict().items()} | {
         "entity_names": entity_names,
-        "name_entities": np.repeat(np.arange(len(table), dtype=np.int32), np.diff(entity_names)),
         "name_letters": np.concatenate(letters),
         "name_offsets": offsets_of(lengths),
         "name_sizes": lengths.astype(np.uint8),
@@ -88,37 +87,55 @@ def _name_arrays(table: pa.Table) -> dict[str, NDArray[Any]]:
     }
 
 
-def _write_files(plan: ShardPlan, folder: Path) -> ShardEntry:
+class ShardContent(NamedTuple):
+    table: pa.Table
+    arrays: dict[str, NDArray[Any]]
+    """Those of the names, and `entity_vectors`."""
+    codes: Iterable[tuple[str, Codes]]
+    """By kind, made one at a time to spare memory."""
+
+
+def _content(plan: ShardPlan) -> ShardContent:
     tables, codes = zip(*(piece.read() for piece in plan.slices), strict=True)
     table = pa.concat_tables(tables)
-    search = {}
-    for kind in list(codes[0]):
-        joined = np.concatenate([slice_codes.pop(kind) for slice_codes in codes])
-        np.save(folder / f"{kind}.npy", joined)
-        if kind in plan.searched:
-            search[kind] = write_index(joined, folder / f"{kind}.faiss", plan.compressed)
-    vector_counts, hashes = pc.list_value_length(table["main_names"]).to_numpy(), table["id_hash"].to_numpy()
-    arrays: dict[str, NDArray[Any]] = {
-        **_name_arrays(table),
-        "entity_vectors": offsets_of(vector_counts),
-        "vector_entities": np.repeat(np.arange(len(table), dtype=np.int32), vector_counts),
+    arrays = _name_arrays(table) | {"entity_vectors": offsets_of(pc.list_value_length(table["main_names"]).to_numpy())}
+    joined = ((kind, np.concatenate([of_slice.pop(kind) for of_slice in codes])) for kind in list(codes[0]))
+    return ShardContent(table.drop_columns(["forms", "main_names"]), arrays, joined)
+
+
+def _write_files(
+    content: ShardContent, folder: Path, compressed: bool, searched: Container[str]
+) -> dict[str, ExactSearch | CompressedSearch]:
+    table, arrays, search = content.table, content.arrays, {}
+    hashes, entities = table["id_hash"].to_numpy(), np.arange(len(table), dtype=np.int32)
+    derived: dict[str, NDArray[Any]] = {
+        "name_entities": np.repeat(entities, np.diff(arrays["entity_names"])),
+        "vector_entities": np.repeat(entities, np.diff(arrays["entity_vectors"])),
         "id_order": np.argsort(hashes),
         "id_hashes": np.sort(hashes),
     }
-    for name, array in arrays.items():
+    for name, array in (arrays | derived).items():
         np.save(folder / f"{name}.npy", array)
-    write_table(table.drop_columns(["forms", "main_names"]), str(folder / ENTITIES))
-    files = Location.of(folder).file_sizes()
-    return ShardEntry(
-        name=plan.folder.name, entities=len(table), names=len(arrays["name_exact"]), search=search, files=files
-    )
+    write_table(table, folder / ENTITIES)
+    for kind, codes in content.codes:
+        np.save(folder / f"{kind}.npy", codes)
+        if kind in searched:
+            search[kind] = write_index(codes, folder / f"{kind}.faiss", compressed)
+    return search
+
+
+def store_shard(content: ShardContent, folder: Location, compressed: bool, searched: Container[str]) -> ShardEntry:
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            search = _write_files(content, Path(scratch), compressed, searched)
+        except (OSError, RuntimeError) as error:
+            raise MelRayError(f"Cannot build a shard in {scratch}: {error}. TMPDIR names another place.") from None
+        files, names = Location.of(scratch), len(content.arrays["name_exact"])
+        files.copy_folder_to(folder)
+        return ShardEntry(
+            name=folder.name, entities=len(content.table), names=names, search=search, files=files.file_sizes()
+        )
 
 
 def write_shard(plan: ShardPlan) -> ShardEntry:
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            entry = _write_files(plan, Path(scratch))
-        except (OSError, RuntimeError) as error:
-            raise MelRayError(f"Cannot build a shard in {scratch}: {error}. TMPDIR names another place.") from None
-        Location.of(scratch).copy_folder_to(plan.folder)
-        return entry
+    return store_shard(_content(plan), plan.folder, plan.compressed, plan.searched)

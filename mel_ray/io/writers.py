@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mel_ray.errors import MelRayError
-from mel_ray.io.readers import Kind, compression_of, format_of
+from mel_ray.io.files import compression_of, format_of
+from mel_ray.records.columns import Kind
 from mel_ray.storage.location import Location
 
 _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
@@ -26,7 +27,13 @@ _CODECS = {"": None, "gz": "gzip", "bz2": "bz2", "zst": "zstd"}
 _DEFAULT_FILE_NAME = "records.jsonl.gz"
 
 
-def check_free(file: Location, overwrite: bool) -> None:
+def check_free(file: Location, overwrite: bool, inputs: Iterable[Location]) -> None:
+    """`inputs` are files and folders that the output must not touch, whatever `overwrite` says."""
+    for place in inputs:
+        if file.real() == place.real():
+            raise MelRayError(f"{file} is an input, and would be lost. Write to another file.")
+        if file.is_within(place):
+            raise MelRayError(f"{file} lies inside {place}, which is read here. Write it elsewhere.")
     if file.is_folder():
         raise MelRayError(f"{file} is a folder. Name a file to write.")
     if file.exists() and not overwrite:
@@ -38,11 +45,11 @@ def _file_for(out: Location) -> Location:
     return out if "." in out.name else out / _DEFAULT_FILE_NAME
 
 
-def check_output(out: Location, overwrite: bool) -> None:
+def check_output(out: Location, overwrite: bool, inputs: Iterable[Location]) -> None:
     file = _file_for(out)
-    if format_of(file) not in ("jsonl", "parquet") or compression_of(file) not in _CODECS:
+    if format_of(file) not in ("json", "parquet") or compression_of(file) not in _CODECS:
         raise MelRayError(f"Cannot write {file}: its name must end in .jsonl, .jsonl.gz, .jsonl.zst or .parquet.")
-    check_free(file, overwrite)
+    check_free(file, overwrite, inputs)
 
 
 def write_records(out: Location, kind: Kind, records: Iterable[dict[str, Any]]) -> int:

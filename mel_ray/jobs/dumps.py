@@ -13,7 +13,7 @@ _SMALL_DUMP_BYTES = 2 << 20
 
 
 def import_wikidata(choose: ChooseExecutor, dump: Location, out: Location, wanted: wikidata.Filter) -> Imported:
-    with choose(dump.info().size < _SMALL_DUMP_BYTES) as executor:
+    with choose(dump.size() < _SMALL_DUMP_BYTES) as executor:
         converted = executor.map([dump], partial(wikidata.convert, wanted=wanted), read=wikidata.read_chunks)
         return wikidata.write_entities(converted, out)
 
@@ -29,6 +29,6 @@ def import_wikipedia(
 ) -> Imported:
     site = wikipedia.read_site(dump)
     ids = wikipedia.ids_by_title(kb, site) if kb else {}
-    with choose(dump.info().size < _SMALL_DUMP_BYTES) as executor:
+    with choose(dump.size() < _SMALL_DUMP_BYTES) as executor:
         converted = executor.map([dump], partial(wikipedia.convert, site=site), read=wikipedia.read_chunks)
         return wikipedia.write_documents(converted, site, out, ids=ids, kb_out=kb_out, held_out=held_out)

@@ -53,7 +53,7 @@ def small_job_bytes(has_encoder: bool) -> int:
 
 
 def scan(executor: Executor, inputs: InputFiles, work: Callable[[list[Record]], Result]) -> Iterator[Result]:
-    if sum(file.info().size for file in inputs.files) < _SMALL_SCAN_BYTES:
+    if sum(file.size() for file in inputs.files) < _SMALL_SCAN_BYTES:
         return scan_here(inputs, work)
     return executor.map(inputs.files, work, read=inputs.without_files().chunks_of)
 

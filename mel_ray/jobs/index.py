@@ -2,14 +2,13 @@
 
 import logging
 
-from mel_ray.errors import MelRayError
+from mel_ray.errors import MelRayError, TransportError
 from mel_ray.index.build import affordable_rejects
 from mel_ray.index.chunks import EntityChunk
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.manifest import (
     MODELS,
     REJECTS,
-    REMOVED,
     SHARDS,
     WORK,
     BuildSettings,
@@ -17,18 +16,21 @@ from mel_ray.index.manifest import (
     CachedShards,
     IndexManifest,
 )
-from mel_ray.io.raw import ReadOptions, write_rejects
-from mel_ray.io.readers import find_files
+from mel_ray.io.raw import write_rejects
 from mel_ray.io.scans import InputFiles
 from mel_ray.jobs.executor import ChooseExecutor, Executor, locally, small_job_bytes
 from mel_ray.jobs.shards import prepare_chunks, write_shards
 from mel_ray.model.folder import Model
+from mel_ray.records.columns import ReadOptions
 from mel_ray.settings import IndexSettings
-from mel_ray.storage.location import TEMPORARY_PREFIX, Location
+from mel_ray.storage.location import Location, fixed_folder, is_temporary, printable
 from mel_ray.storage.locks import only_writer
-from mel_ray.storage.manifests import fingerprint, is_finished, write_json
+from mel_ray.storage.manifests import fingerprint, is_finished
+from mel_ray.storage.owned import OWNED, Owned
 
 log = logging.getLogger(__name__)
+
+_BEGUN_BY_VERSION_1 = f"{WORK}/build.json"
 
 
 class IndexBuild:
@@ -38,70 +40,120 @@ class IndexBuild:
         """Without a `vector_cache`, vectors go to `scratch`, or else are deleted when the index is whole."""
         self.settings, self.place = settings, Location.of(settings.out)
         self._vectors = Location.of(settings.vector_cache) if settings.vector_cache else scratch
-        options = ReadOptions(encoding=settings.encoding, columns=settings.columns)
-        self.entities = InputFiles(find_files(settings.entities, "entities"), "entities", options)
+        options = ReadOptions(kind="entities", encoding=settings.encoding, columns=settings.columns)
+        self.entities = InputFiles.find(settings.entities, options)
         self.previous = self._previous()
         self.entities.check_first()
         self.model = model or Model.named(settings.model)
-        self.inputs = {str(file): file.content_hash() for file in self.entities.files}
+        self.inputs = {printable(file): file.content_hash() for file in self.entities.files}
         self.choices = BuildSettings(**settings.model_dump(include=set(BuildSettings.model_fields)))
         self.fingerprint = fingerprint(
             sorted(self.inputs.values()), self.choices.model_dump(), self.model.fingerprint()
         )
+        if self.previous and not settings.overwrite:
+            self._check_replaceable(self.previous.manifest)
 
     def _previous(self) -> IndexVersion | None:
-        if is_finished(self.place):
-            previous = IndexVersion.current(self.place)
-            if previous.manifest.updates and not self.settings.overwrite:
-                raise MelRayError(
-                    f"{self.place} has changes from `mel-ray update`, which a rebuild would drop. "
-                    "Add --overwrite if the entities that you name include them, or choose another --out."
-                )
-            return previous
-        names = set(self.place.names()) if self.place.is_folder() else set()
-        if self.place.exists() and WORK not in names and (names or not self.place.is_folder()):
-            raise MelRayError(f"{self.place} exists and is not an index. Choose a new or empty folder for --out.")
+        place = self.place
+        if is_finished(place):
+            return IndexVersion.current(place)
+        is_empty = not place.exists() or (place.is_folder() and all(map(is_temporary, place.names())))
+        if not (is_empty or (place / OWNED).exists() or (place / _BEGUN_BY_VERSION_1).exists()):
+            raise MelRayError(f"{place} exists and is not an index. Choose a new or empty folder for --out.")
         return None
 
-    def is_done(self) -> bool:
-        if self.previous is None or self.previous.manifest.fingerprint != self.fingerprint:
+    def _check_replaceable(self, previous: IndexManifest) -> None:
+        """The same inputs, edited or moved, rebuild an index. Others need `overwrite`."""
+        if previous.updates and not self._has_same_inputs():
+            raise MelRayError(
+                f"{self.place} has changes from `mel-ray update`, which a rebuild would drop. "
+                "Add --overwrite if the entities that you name include them, or choose another --out."
+            )
+        named = [Location.of(name) for name in self.settings.entities]
+        # A folder of inputs may hold all new names after it was written again.
+        folders = [place if place.exists() else fixed_folder(place) for place in named]
+        for uri, content in previous.inputs.items():
+            file = Location.of(uri)
+            replaced = any(map(file.is_within, folders)) and not file.exists()
+            if uri in self.inputs or content in self.inputs.values() or replaced:
+                return
+        raise MelRayError(
+            f"{self.place} is the index of other entities, from {next(iter(previous.inputs))}. "
+            "Add --overwrite to replace it, or choose another --out."
+        )
+
+    def _has_same_inputs(self) -> bool:
+        """With the same settings and encoders too, so that its shards are those that a rebuild would give."""
+        if (previous := self.previous) is None:
             return False
         try:
-            self.previous.check()
+            previous.check()
+        except TransportError:
+            raise
         except MelRayError:
             return False
-        return True
+        manifest, model = previous.manifest, self.model
+        return (
+            sorted(manifest.inputs.values()) == sorted(self.inputs.values())
+            and manifest.settings == self.choices
+            and (manifest.encoder, previous.model().name_model_id) == (model.encoder_id, model.name_model_id)
+            and not (manifest.updates and self.settings.overwrite)
+        )
+
+    def is_done(self) -> bool:
+        return bool(
+            self.previous and self.previous.manifest.model == self.model.fingerprint() and self._has_same_inputs()
+        )
+
+    def differs_only_in_shipped_weights(self) -> bool:
+        return bool(
+            self.previous and self._has_same_inputs() and not (self.model.priors or self.previous.model().priors)
+        )
 
     def is_small(self) -> bool:
-        return self.entities.holds_less_than(small_job_bytes(self.model.encoder is not None))
+        return self._has_same_inputs() or self.entities.holds_less_than(small_job_bytes(self.model.encoder is not None))
 
     def run(self, executor: Executor, chunks: list[EntityChunk] | None = None) -> IndexVersion:
         """`chunks` are its entities, if they have been prepared already."""
-        place, cached = self.place, self._cached_shards()
-        if cached and is_finished(cached):
-            self._begin()
-            built = CachedShards.read(cached).content
-            for entry in built.shards:
-                (cached / entry.name).copy_folder_to(place / SHARDS / entry.name)
+        place, before = self.place, self.previous.manifest.paths() if self.previous else []
+        owned = Owned(place, before)
+        if (place / _BEGUN_BY_VERSION_1).exists():
+            owned.claim(place / _BEGUN_BY_VERSION_1)
+        if self.previous and self._has_same_inputs():
+            # Only the ranker, the priors or the detector are new, so the shards and their updates stay.
+            previous, model = self.previous.manifest, self._save_model(owned).name
+            version = fingerprint(previous.fingerprint, model) if previous.updates else self.fingerprint
+            manifest = previous.model_copy(update={"fingerprint": version, "model": model, "history": []})
         else:
-            built = self._build(
-                executor, chunks or prepare_chunks(executor, self.entities, place / WORK / self.fingerprint)
+            manifest = IndexManifest(
+                fingerprint=self.fingerprint,
+                inputs=self.inputs,
+                settings=self.choices,
+                model=self.model.fingerprint(),
+                encoder=self.model.encoder_id,
+                **dict(self._shards(executor, owned, chunks)),
             )
-            if cached and not built.rejected:
-                for entry in built.shards:
-                    (place / SHARDS / entry.name).copy_folder_to(cached / entry.name)
-                CachedShards(content=built).write(cached)
-        manifest = IndexManifest(
-            fingerprint=self.fingerprint,
-            inputs=self.inputs,
-            settings=self.choices,
-            model=self.model.fingerprint(),
-            encoder=self.model.encoder_id,
-            **dict(built),
-        )
         manifest.write(place)
-        self._sweep(IndexVersion(place, manifest))
+        # The version before stays, for jobs that are still reading it.
+        owned.sweep({*manifest.paths(), *(path for path in before if path != REJECTS)})
         return IndexVersion(place, manifest)
+
+    def _shards(self, executor: Executor, owned: Owned, chunks: list[EntityChunk] | None) -> BuiltShards:
+        shards, cached = self.place / SHARDS, self._cached_shards()
+        if cached and is_finished(cached):
+            self._save_model(owned)
+            built = CachedShards.read(cached).content
+            owned.claim(*(shards / entry.name for entry in built.shards))
+            for entry in built.shards:
+                (cached / entry.name).copy_folder_to(shards / entry.name)
+            return built
+        owned.claim(work := self.place / WORK / self.fingerprint, self.place / WORK / "vectors")
+        built = self._build(executor, owned, chunks or prepare_chunks(executor, self.entities, work))
+        if cached and not built.rejected:
+            for entry in built.shards:
+                (shards / entry.name).copy_folder_to(cached / entry.name)
+            CachedShards(content=built).write(cached)
+        return built
 
     def _cached_shards(self) -> Location | None:
         """Shards depend on neither ranker nor priors, so a refitted model can take them as they are."""
@@ -111,34 +163,30 @@ class IndexBuild:
         key = fingerprint(sorted(self.inputs.values()), self.choices.model_dump(), encoders)
         return Location.of(self.settings.vector_cache) / SHARDS / key
 
-    def _begin(self) -> Location:
-        write_json(self.place / WORK / "build.json", self.inputs)  # Marks the folder as ours while it is unfinished.
-        self.model.save(model := self.place / MODELS / self.model.fingerprint())
-        return model
+    def _save_model(self, owned: Owned) -> Location:
+        owned.claim(folder := self.place / MODELS / self.model.fingerprint())
+        self.model.save(folder)
+        return folder
 
-    def _build(self, executor: Executor, chunks: list[EntityChunk]) -> BuiltShards:
+    def _build(self, executor: Executor, owned: Owned, chunks: list[EntityChunk]) -> BuiltShards:
         settings, place = self.settings, self.place
-        entities = sum(len(chunk.ids) for chunk in chunks)
-        if rejects := affordable_rejects(chunks, settings.max_rejected):
+        rejects = affordable_rejects(chunks, settings.max_rejected)
+        if not (entities := sum(len(chunk.ids) for chunk in chunks)):
+            raise MelRayError(f"There is no entity in {', '.join(settings.entities)}.")
+        if rejects:
+            owned.claim(place / REJECTS)
             write_rejects(place / REJECTS, rejects)
             log.warning("%d entities were set aside in %s. One is %s.", len(rejects), place / REJECTS, rejects[0])
-        if not entities:
-            raise MelRayError(f"There is no entity in {', '.join(settings.entities)}.")
         cache = self._vectors or place / WORK / "vectors"
-        shards = write_shards(executor, place, chunks, model=self._begin(), settings=self.choices, cache=cache)
-        return BuiltShards(entities=entities, rejected=len(rejects), shards=shards)
-
-    def _sweep(self, built: IndexVersion) -> None:
-        """The version before stays, for jobs that are still reading it."""
-        versions = [version for version in (built, self.previous) if version]
-        used = {name for version in versions for entry in version.shards for name in (entry.name, entry.removed)}
-        used |= {version.manifest.model for version in versions}
-        for folder in (SHARDS, MODELS, REMOVED):
-            for name in set((self.place / folder).names()) - used:
-                (self.place / folder / name).delete()
-        for name in self.place.names():
-            if name == WORK or name.startswith(TEMPORARY_PREFIX) or (name == REJECTS and not built.manifest.rejected):
-                (self.place / name).delete()
+        return BuiltShards(
+            entities=entities,
+            rejected=len(rejects),
+            shards=write_shards(
+                executor, owned, chunks, model=self._save_model(owned), settings=self.choices, cache=cache
+            ),
+            columns=sorted({column for chunk in chunks for column in chunk.columns}),
+            unreadable_popularities=sum(chunk.unreadable_popularities for chunk in chunks),
+        )
 
 
 def run_index(settings: IndexSettings, choose: ChooseExecutor = locally) -> IndexVersion:

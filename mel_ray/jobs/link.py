@@ -1,103 +1,177 @@
-"""The link job: readers cut inputs into parts, and workers link and commit them."""
+"""The link job: list the inputs, plan the parts that are missing, and have workers link and commit them."""
 
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache, partial
 
 from mel_ray.detection.tagger import tagger_files
 from mel_ray.errors import MelRayError
 from mel_ray.index.folder import IndexVersion
-from mel_ray.io.raw import ReadOptions, Record
-from mel_ray.io.readers import find_files
 from mel_ray.io.scans import InputFiles
-from mel_ray.jobs.executor import ChooseExecutor, Executor, locally, small_job_bytes
+from mel_ray.jobs.executor import ChooseExecutor, Executor, LocalExecutor, locally, small_job_bytes
 from mel_ray.jobs.index import IndexBuild
 from mel_ray.linker import Linker
-from mel_ray.links.folder import OWN_INDEX, LinkFolder, PartKey
-from mel_ray.links.inputs import Task
+from mel_ray.links import version_1
+from mel_ray.links.folder import OWN_INDEX, LinkFolder
+from mel_ray.links.ledger import Ledger
+from mel_ray.links.listing import ListedFile, list_file, stamp_of
 from mel_ray.links.manifest import LinksManifest
-from mel_ray.links.parts import link_part
+from mel_ray.links.parts import Part, read_parts, rejects_file, totals_of
+from mel_ray.links.plan import LinkPlan, Planner
+from mel_ray.links.tasks import PartRecords, link_part, read_task
 from mel_ray.progress import Meter
+from mel_ray.records.columns import ColumnUse, ReadOptions
 from mel_ray.settings import LinkSettings
-from mel_ray.storage.location import Location
+from mel_ray.storage.location import Location, printable
 from mel_ray.storage.locks import only_writer
-from mel_ray.storage.manifests import is_finished
+from mel_ray.storage.manifests import JOB, is_finished, read_json
 
 log = logging.getLogger(__name__)
 
-_BEST_COMPRESSION = 20
-PartCounts = dict[PartKey, dict[str, int]]
+# As stored. One process lists this much in about the time that Ray takes to start.
+_SMALL_LISTING_BYTES = 32 << 20
+_LISTING_BATCHES = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
 class LinkSummary:
     totals: Counter[str]
     """Of the whole folder."""
-    new_mentions: int
+    new_mentions: int | None
+    """None if there was nothing to do."""
     seconds: float
+    changes: Counter[str]
+    columns: ColumnUse
+    first_rejects: Location | None
+    dropped: str
+    """The earlier inputs whose links `overwrite` deleted."""
+    index: IndexVersion
 
 
-def _link_parts(
-    settings: LinkSettings, executor: Executor, index: IndexVersion, folder: LinkFolder, tasks: Sequence[Task]
-) -> PartCounts:
-    options, part_bytes = settings.options(), settings.part_kib << 10
-    most_parts = sum(1 + file.info().size * _BEST_COMPRESSION // part_bytes for task in tasks for file in task.files)
-    with executor.serve(index, settings.shard_mode) as open_index:
+class LinkJob:
+    def __init__(self, settings: LinkSettings, executor: Callable[[bool], Executor]) -> None:
+        """`executor` is told whether the work is small."""
+        self.settings, self._executor, self._started = settings, executor, time.time()
+        self.out, self._part_bytes = Location.of(settings.out), settings.part_kib << 10
+        self.build = IndexBuild(settings.for_index(settings.kb, str(self.out / OWN_INDEX))) if settings.kb else None
+        self.files = self._documents()
 
-        def load() -> Callable[[tuple[PartKey, list[Record]]], tuple[PartKey, dict[str, int]]]:
-            linker = Linker(index.model(), open_index(), options)
-            return lambda part: (part[0], link_part(folder, *part, linker.detect, linker.link_documents))
+    def _documents(self) -> list[Location]:
+        settings = self.settings
+        options = ReadOptions(encoding=settings.encoding, columns=settings.columns, keep=settings.keep)
+        entities = set(self.build.entities.files if self.build else ())
+        found = InputFiles.find(settings.documents, options).files
+        files = [file for file in found if not file.is_within(self.out) and (file.was_named or file not in entities)]
+        if not files:
+            raise MelRayError(f"The documents lie inside --out {self.out}. Choose another folder for the links.")
+        InputFiles(files, options).check_first()
+        return files
 
-        counts, meter = {}, Meter("mentions linked")
-        for key, counted in executor.map_with_model(tasks, load, read=folder.chunks, calls=most_parts):
-            counts[key] = counted
-            meter.add(counted["mentions"])
-    return counts
+    def _existing_index(self) -> IndexVersion | None:
+        if self.build is None:
+            return IndexVersion.current(Location.of(self.settings.index or ""))
+        # A newer release has other shipped weights, but all links of a folder come from the same ones.
+        reusable = self.build.is_done() or (
+            not self.settings.overwrite and self.build.differs_only_in_shipped_weights()
+        )
+        return self.build.previous if reusable else None
 
+    def _list(self, folder: LinkFolder, files: Sequence[Location]) -> list[ListedFile | Location]:
+        small = len(files) == 1 or sum(file.size() for file in files) < _SMALL_LISTING_BYTES
+        list_one = partial(list_file, options=folder.read_options, store=folder.listings)
+        size = -(-len(files) // _LISTING_BATCHES) or 1
+        batches = [(start, files[start : start + size]) for start in range(0, len(files), size)]
+        executor = LocalExecutor() if small else self._executor(False)
+        done = executor.map(batches, lambda batch: (batch[0], list(map(list_one, batch[1]))))
+        return [listed for _, batch in sorted(done) for listed in batch]
 
-def _documents(settings: LinkSettings, out: Location) -> list[Location]:
-    files = [file for file in find_files(settings.documents, "documents") if not file.is_within(out)]
-    if not files:
-        raise MelRayError(f"The documents lie inside --out {out}. Choose another folder for the links.")
-    InputFiles(files, "documents", ReadOptions(encoding=settings.encoding, columns=settings.columns)).check_first(
-        settings.keep
-    )
-    return files
+    def _link(self, folder: LinkFolder, index: IndexVersion, plan: LinkPlan) -> Iterator[Part]:
+        options, reading, meter = self.settings.options(), folder.read_options, Meter("mentions linked")
+        size = sum(item.segment.size for item in plan.wanted())
+        executor = self._executor(size < small_job_bytes(index.model().encoder is not None))
+        with executor.serve(index, self.settings.shard_mode) as open_index:
+
+            def load() -> Callable[[PartRecords], Part]:
+                linker = Linker(index.model(), open_index(), options)
+                return lambda part: folder.commit(
+                    part.name, link_part(part, reading, linker.detect, linker.link_documents)
+                )
+
+            read = partial(read_task, options=reading)
+            for part in executor.map_with_model(plan.tasks, load, read=read, calls=sum(map(len, plan.tasks))):
+                meter.add(totals_of([part])["mentions"])
+                yield part
+
+    def _prepare(self) -> tuple[LinkFolder, IndexVersion, bool]:
+        """The folder, its index, and whether its links can be kept. Nothing is deleted yet."""
+        settings, index = self.settings, self._existing_index()
+        identity = settings.options().model_dump() | settings.model_dump(include={"encoding", "columns"})
+        identity["index"] = index.manifest.fingerprint if index else self.build and self.build.fingerprint
+        folder = LinkFolder(self.out, identity)
+        resumes = folder.check(settings.overwrite, self.files, index.manifest.history if index else ())
+        if index is None:
+            assert self.build is not None
+            index = self.build.run(self._executor(self.build.is_small()))
+        index.check()
+        index.model().encoder_files()
+        if resumes:
+            version_1.upgrade(
+                self.out, self.files, folder.read_options, read_json(self.out / JOB)["index"], self._part_bytes
+            )
+        return folder, index, resumes
+
+    def run(self) -> LinkSummary:
+        folder, index, resumes = self._prepare()
+        ledger, parts = (Ledger.read(self.out), read_parts(self.out)) if resumes else (Ledger(), [])
+        planner = Planner(ledger, parts, folder.listings, index.manifest.fingerprint, self._part_bytes)
+        listed = self._list(folder, planner.to_list(self.files))
+        plan = planner.plan([file for file in listed if isinstance(file, ListedFile)])
+        changing = [file for file in listed if isinstance(file, Location)]
+        dropped = "" if resumes else folder.unnamed_inputs(self.files)
+        if not resumes:
+            if dropped:
+                log.warning("Deleting the links of %s.", dropped)
+            folder.clear()
+        fresh: list[Part] = []
+        if (
+            resumes
+            and plan.ledger == ledger
+            and not (plan.tasks or changing or ledger.superseded)
+            and is_finished(self.out)
+        ):
+            manifest = LinksManifest.read(self.out)
+        else:
+            parts = folder.begin(plan.ledger, parts)
+            fresh = list(self._link(folder, index, plan)) if plan.tasks else []
+            stamps = {item.file: item.stamp for item in plan.wanted()}
+            if changing := changing + [file for file, stamp in stamps.items() if stamp_of(file) != stamp]:
+                raise MelRayError(
+                    f"{printable(changing[0])} changed while it was read, so it is not finished. "
+                    "Run this command again when the file is complete."
+                )
+            parts = list({part.name: part for part in (*parts, *fresh)}.values())
+            manifest = folder.finish(plan.ledger, parts, index.place, self._started)
+        rejected = sorted(
+            (part.name, key) for part in parts for key, counts in part.segments.items() if counts["rejected"]
+        )
+        return LinkSummary(
+            totals=Counter(manifest.counts),
+            new_mentions=totals_of(fresh)["mentions"] if plan.tasks else None,
+            seconds=time.time() - self._started,
+            changes=plan.changes,
+            columns=folder.read_options.use_of({column for known in plan.ledger.inputs for column in known.columns}),
+            first_rejects=rejects_file(self.out, rejected[0][1]) if rejected else None,
+            dropped=dropped,
+            index=index,
+        )
 
 
 def run_link(settings: LinkSettings, choose: ChooseExecutor = locally) -> LinkSummary:
-    started, out = time.time(), Location.of(settings.out)
-    files = _documents(settings, out)
     if settings.detector:
         tagger_files(settings.detector)
-    with only_writer(out):
-        build = IndexBuild(settings.for_index(settings.kb, str(out / OWN_INDEX))) if settings.kb else None
-        index_place = build.place if build else Location.of(settings.index or "")
-        index = None if build and not build.is_done() else IndexVersion.current(index_place)
-        if index is not None:
-            index.check()
-            index.model().encoder_files()
-        identity = settings.options().model_dump() | settings.model_dump(include={"encoding", "columns", "part_kib"})
-        identity["index"] = index.manifest.fingerprint if index else build and build.fingerprint
-        folder = LinkFolder(out, identity)
-        if not folder.check(settings.overwrite):
-            folder.clear()
-        tasks, fresh = folder.plan(files), {}
-        if not tasks and is_finished(out):
-            return LinkSummary(totals=Counter(LinksManifest.read(out).counts), new_mentions=0, seconds=0)
-        folder.begin()
-        if tasks:
-            model = index.model() if index else build and build.model
-            options = ReadOptions(encoding=settings.encoding, columns=settings.columns)
-            left = InputFiles([file for task in tasks for file in task.files], "documents", options)
-            small = left.holds_less_than(small_job_bytes(bool(model and model.encoder)))
-            with choose(small and (index is not None or bool(build and build.is_small()))) as executor:
-                if index is None:
-                    assert build is not None
-                    index = build.run(executor)
-                fresh = _link_parts(settings, executor, index, folder, tasks)
-        totals = folder.finish(fresh, index_place, started)
-    mentions = sum(counts["mentions"] for counts in fresh.values())
-    return LinkSummary(totals=totals, new_mentions=mentions, seconds=time.time() - started)
+    with only_writer(Location.of(settings.out)), ExitStack() as executors:
+        return LinkJob(settings, cache(lambda small: executors.enter_context(choose(small)))).run()

@@ -14,6 +14,7 @@ from mel_ray.jobs.executor import Executor, LocalExecutor, scan
 from mel_ray.model.folder import Model
 from mel_ray.progress import Meter
 from mel_ray.storage.location import Location
+from mel_ray.storage.owned import Owned
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ def prepare_chunks(executor: Executor, entities: InputFiles, work: Location) -> 
 
 def write_shards(
     executor: Executor,
-    index: Location,
+    owned: Owned,
     chunks: Sequence[EntityChunk],
     *,
     model: Location,
@@ -49,8 +50,9 @@ def write_shards(
         meter.add(sizes[table])
     by_context = Model.load(model).retrieves_by_context()
     plans = plan_shards(
-        index, chunks, vector_files, shards=settings.shards, search=settings.search, by_context=by_context
+        owned.folder, chunks, vector_files, shards=settings.shards, search=settings.search, by_context=by_context
     )
+    owned.claim(*(plan.folder for plan in plans))
     log.info("Building %d shard(s).", len(plans))
     entries = executor.map(plans, write_shard, memory=max(plan.memory for plan in plans))
     return sorted(entries, key=lambda entry: entry.name)

@@ -14,8 +14,6 @@ from mel_ray.errors import MelRayError
 from mel_ray.index.build import affordable_rejects
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
-from mel_ray.io.raw import ReadOptions
-from mel_ray.io.readers import find_files
 from mel_ray.io.scans import InputFiles, Scan
 from mel_ray.jobs.executor import ChooseExecutor, Executor, locally, scan, small_job_bytes
 from mel_ray.jobs.index import IndexBuild
@@ -23,12 +21,14 @@ from mel_ray.jobs.shards import prepare_chunks
 from mel_ray.linker import Linker
 from mel_ray.model.folder import RUNS, Model
 from mel_ray.model.manifest import ModelManifest
+from mel_ray.records.columns import ReadOptions
 from mel_ray.records.documents import Document, with_mentions
 from mel_ray.records.fields import NIL
 from mel_ray.settings import NO_ENCODER, LinkOptions, TrainSettings
 from mel_ray.storage.location import Location
 from mel_ray.storage.locks import only_writer
 from mel_ray.storage.manifests import differences, fingerprint, is_finished
+from mel_ray.storage.owned import OWNED, Owned
 from mel_ray.training.dev import DevCheck
 from mel_ray.training.encoder.corpus import Detect, prepare
 from mel_ray.training.encoder.loop import EncoderTask, batch_rows
@@ -69,12 +69,10 @@ class TrainInputs(NamedTuple):
     @classmethod
     def of(cls, settings: TrainSettings) -> "TrainInputs":
         def documents(inputs: list[str], columns: dict[str, str]) -> InputFiles:
-            options = ReadOptions(encoding=settings.encoding, columns=columns)
-            return InputFiles(find_files(inputs, "documents"), "documents", options)
+            return InputFiles.find(inputs, ReadOptions(encoding=settings.encoding, columns=columns, labelled=True))
 
-        kb_options = ReadOptions(encoding=settings.kb_encoding, columns=settings.kb_columns)
         return cls(
-            InputFiles(find_files(settings.kb, "entities"), "entities", kb_options),
+            InputFiles.find(settings.kb, ReadOptions.of_kb(settings)),
             documents(settings.documents, settings.columns),
             documents(settings.dev, settings.columns),
             documents(
@@ -93,19 +91,22 @@ class TrainJob:
         self.identity = (
             settings.recipe().model_dump()
             | settings.model_dump(include=_DECIDING_SETTINGS)
-            | {"batch_size": self.batch_rows, "model": self.base.fingerprint()}
+            | {
+                "batch_size": self.batch_rows,
+                "model": self.base.fingerprint() if self.base.priors else self.base.encoder_id,
+            }
             | {
                 name: fingerprint([file.content_hash() for file in files.files])
                 for name, files in inputs._asdict().items()
             }
         )
         # Other settings, data or code give another folder, so they never pick up this run.
-        self.run = self.out / RUNS / fingerprint(self.identity, __version__)
+        self.run = self.out / RUNS / fingerprint(self.identity, self.base.fingerprint(), __version__)
         self.report: list[str] = []
 
     def finished_before(self) -> bool:
         if not is_finished(self.out):
-            if (names := self.out.names()) and RUNS not in names:
+            if (names := self.out.names()) and RUNS not in names and OWNED not in names:
                 raise MelRayError(f"{self.out} holds other files, such as {names[0]}. Choose a new or empty --out.")
             return False
         changed = differences(ModelManifest.read(self.out).training, self.identity)
@@ -117,11 +118,12 @@ class TrainJob:
         return not self.settings.overwrite
 
     def execute(self, scratch: Path) -> None:
-        settings, scan = self.settings, self.scan
+        settings, scan, owned = self.settings, self.scan, Owned(self.out)
         counted, in_dev, self.in_target = (
             tally(scan, files, settings.max_rejected) for files in (self.train, self.dev, self.target)
         )
         self.labelled = usable_labels(scan, self.kb, counted, in_dev)
+        owned.claim(self.run)
         # A bad knowledge base should not wait to be found until the encoder has been trained.
         self.chunks = None if settings.ranker_only else prepare_chunks(self.executor, self.kb, self.run)
         affordable_rejects(self.chunks or [], settings.max_rejected)
@@ -146,7 +148,7 @@ class TrainJob:
         if retrained:
             self.check.compare(self.base, model)
         model.save(self.out, training=self.identity, report=self.report)
-        (self.out / RUNS).delete()
+        owned.sweep()
 
     def _index(self, model: Model) -> IndexVersion:
         """One for each encoder and name model, which are all that its shards depend on."""
@@ -162,10 +164,10 @@ class TrainJob:
     def _target_detector(self) -> Detect | None:
         if not self.in_target.without_mentions:
             return None
-        index = self._index(Model.named(NO_ENCODER))
+        index, weights = self._index(Model.named(NO_ENCODER)), self.base.detector
 
         def detect(documents: list[Document]) -> list[Document]:
-            return with_mentions(documents, NameDetector(ShardedIndex.mapped(index)))
+            return with_mentions(documents, NameDetector(ShardedIndex.mapped(index), weights))
 
         return detect
 

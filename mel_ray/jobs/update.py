@@ -10,19 +10,25 @@ from numpy.typing import NDArray
 
 from mel_ray.errors import MelRayError
 from mel_ray.hashes import text_hashes
+from mel_ray.index.build import wants_compression
 from mel_ray.index.chunks import EntityChunk, read_table, vector_count, write_table
 from mel_ray.index.folder import IndexVersion
-from mel_ray.index.manifest import REMOVED, WORK, ShardEntry
+from mel_ray.index.manifest import REMOVED, SHARDS, WORK, ShardEntry
+from mel_ray.index.merge import merged, shards_to_merge
+from mel_ray.index.shard_writer import store_shard
 from mel_ray.index.sharded import ShardedIndex
-from mel_ray.io.raw import ReadOptions
-from mel_ray.io.readers import find_files
 from mel_ray.io.scans import InputFiles
 from mel_ray.jobs.executor import LocalExecutor
 from mel_ray.jobs.shards import prepare_chunks, write_shards
 from mel_ray.ragged import Ints
+from mel_ray.records.columns import ColumnUse, ReadOptions
 from mel_ray.storage.location import Location
 from mel_ray.storage.locks import only_writer
 from mel_ray.storage.manifests import fingerprint
+from mel_ray.storage.owned import Owned
+
+# How long a running job can still open the version that it started with.
+_GRACE_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,12 +40,13 @@ class Changes:
     entities: int
 
 
-def _without(index: IndexVersion, sharded: ShardedIndex, numbers: Ints) -> list[ShardEntry]:
+def _without(index: IndexVersion, sharded: ShardedIndex, owned: Owned, numbers: Ints) -> list[ShardEntry]:
     shards = []
     for number, (entry, (_, rows)) in enumerate(zip(index.shards, sharded.split(numbers), strict=True)):
         if len(rows):
             name, content = f"{entry.name}-{uuid.uuid4().hex[:12]}.npy", io.BytesIO()
             np.save(content, np.union1d(index.removed_rows(number), rows))
+            owned.claim(index.place / REMOVED / name)
             (index.place / REMOVED / name).write_bytes(content.getvalue())
             entry = entry.model_copy(update={"removed": name})
         shards.append(entry)
@@ -58,11 +65,26 @@ def _is_new(chunk: EntityChunk, sharded: ShardedIndex) -> NDArray[np.bool_]:
 def _only(chunk: EntityChunk, kept: NDArray[np.bool_]) -> EntityChunk:
     table = read_table(chunk.table).filter(kept)
     with chunk.table.writing() as path:
-        write_table(table, str(path))
+        write_table(table, path)
     return replace(chunk, ids=chunk.ids[kept], records=chunk.records[kept], vectors=vector_count(table))
 
 
-def _apply(index: IndexVersion, chunks: list[EntityChunk], remove: Sequence[str], work: Location) -> Changes:
+def _with_small_shards_merged(index: IndexVersion, owned: Owned) -> list[ShardEntry]:
+    """The shards that the user asked for by number stay as they are."""
+    settings, first = index.manifest.settings, min(index.manifest.settings.shards or 0, len(index.shards) - 1)
+    numbers = range(first, len(index.shards))
+    count = shards_to_merge([index.shards[number].entities - len(index.removed_rows(number)) for number in numbers])
+    if count == 1:
+        return index.shards
+    owned.claim(folder := index.place / SHARDS / f"{uuid.uuid4().hex[:12]}-0000")
+    content = merged([index.open_shard(number) for number in numbers[-count:]])
+    compressed = wants_compression(settings.search, index.vectors)
+    return [*index.shards[:-count], store_shard(content, folder, compressed, index.shards[-1].search)]
+
+
+def _apply(
+    index: IndexVersion, owned: Owned, chunks: list[EntityChunk], remove: Sequence[str], work: Location
+) -> Changes:
     sharded, manifest = ShardedIndex.mapped(index), index.manifest
     given = np.concatenate([np.empty(0, np.int64), *(chunk.ids for chunk in chunks)])
     removed = sharded.find(text_hashes(remove))
@@ -85,31 +107,40 @@ def _apply(index: IndexVersion, chunks: list[EntityChunk], remove: Sequence[str]
     )
     if not len(older) and not len(removed):
         return changes
-    shards = _without(index, sharded, np.concatenate([older[older >= 0], removed]))
+    shards = _without(index, sharded, owned, np.concatenate([older[older >= 0], removed]))
     if len(older):
         settings = manifest.settings.model_copy(update={"shards": None})
         shards += write_shards(
-            LocalExecutor(), index.place, chunks, model=index.model_place, settings=settings, cache=work / "vectors"
+            LocalExecutor(), owned, chunks, model=index.model_place, settings=settings, cache=work / "vectors"
+        )
+        shards = _with_small_shards_merged(
+            IndexVersion(index.place, manifest.model_copy(update={"shards": shards})), owned
         )
     if IndexVersion.current(index.place) != index:
         raise MelRayError(f"{index.place} was changed by another command meanwhile. Run this one again.")
     version = fingerprint(manifest.fingerprint, [(entry.name, entry.removed) for entry in shards])
     news = {"fingerprint": version, "shards": shards, "entities": changes.entities, "updates": manifest.updates + 1}
-    manifest.model_copy(update=news).write(index.place)
+    manifest.model_copy(update=news | {"history": [*manifest.history, manifest.fingerprint]}).write(index.place)
     return changes
 
 
-def update_index(place: Location, add: Sequence[str], remove: Sequence[str], options: ReadOptions) -> Changes:
+def update_index(
+    place: Location, add: Sequence[str], remove: Sequence[str], options: ReadOptions
+) -> tuple[Changes, ColumnUse]:
     """All of it takes effect when the manifest is swapped, or none."""
-    IndexVersion.current(place)
-    entities = InputFiles(find_files(add, "entities"), "entities", options)
+    options = replace(options, kind="entities", remembered=IndexVersion.current(place).manifest.settings.columns)
+    entities = InputFiles.find(add, options)
     entities.check_first()
     with only_writer(place):
-        work = place / WORK / uuid.uuid4().hex
+        index = IndexVersion.current(place)
+        owned = Owned(place, index.manifest.paths())
+        owned.claim(work := place / WORK / uuid.uuid4().hex)
         try:
             chunks = prepare_chunks(LocalExecutor(), entities, work)
             if rejects := [reject for chunk in chunks for reject in chunk.rejects]:
                 raise MelRayError(f"{rejects[0]}. Nothing was changed.")
-            return _apply(IndexVersion.current(place), chunks, list(dict.fromkeys(remove)), work)
+            changes = _apply(index, owned, chunks, list(dict.fromkeys(remove)), work)
         finally:
             work.delete()
+        owned.sweep({*index.manifest.paths(), *IndexVersion.current(place).manifest.paths()}, _GRACE_SECONDS)
+    return changes, options.use_of({column for chunk in chunks for column in chunk.columns})

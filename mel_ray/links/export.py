@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from mel_ray.errors import MelRayError
-from mel_ray.links.reading import check_outside, link_columns, read_links
+from mel_ray.links.reading import link_columns, read_links
 from mel_ray.records.fields import NIL
 from mel_ray.storage.location import Location
 
 Row = dict[str, Any]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 
 
 def _rows(links: Location, min_confidence: float) -> Iterator[Row]:
@@ -25,8 +26,8 @@ def _rows(links: Location, min_confidence: float) -> Iterator[Row]:
 def _cell(value: Any) -> Any:
     if isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
-    # A spreadsheet would run such text as a formula.
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    # A spreadsheet would run such text as a formula. A plain number may be an id, which must still join.
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 
 
 def _write(links: Location, min_confidence: float, file: IO[str], form: str) -> int:
@@ -48,7 +49,6 @@ def export_links(links: Location, out: Location, min_confidence: float) -> int:
     form = out.name.rpartition(".")[2].lower()
     if form not in ("jsonl", "csv", "tsv", "tab"):
         raise MelRayError(f"Cannot tell the format of {out}. Its name must end in .jsonl, .csv, .tsv or .tab.")
-    check_outside(out, links)
     # Without a BOM, Excel misreads every name that is not ASCII.
     encoding = "utf-8-sig" if form in ("csv", "tsv") else "utf-8"
     with out.writing() as path, path.open("w", encoding=encoding, newline="") as file:

@@ -1,50 +1,96 @@
-"""Linking the records of one part and committing it."""
+"""The Parquet parts of a links folder. A part's footer lists its segments, so the list and the rows appear together."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+import json
+import re
+from collections import Counter
+from collections.abc import Container, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from mel_ray.io.raw import ReadOptions, Record, parse_records, reject
-from mel_ray.links.folder import LinkFolder, PartKey
-from mel_ray.records.documents import Document, parse_document
+from mel_ray.errors import MelRayError
 from mel_ray.records.fields import NIL
-from mel_ray.records.links import link_schema
+from mel_ray.storage.location import Location
+from mel_ray.storage.manifests import read_json
 
-# What one strange document could cause. A lost shard or a full disk is no fault of a document, and ends the job.
-_DOCUMENT_FAULTS = (ValueError, LookupError, ArithmeticError)
+PART_NAME = re.compile(r"part-[0-9a-f]{16}-[0-9a-f-]{6,}\.parquet")
+INPUTS, REJECTS = "_inputs", "_rejects"
+OLD_FOOTERS = f"{INPUTS}/footers.json"
+"""For the parts that format version 1 wrote without one."""
+COUNTS = ("read", "linked", "empty", "rejected", "mentions", "nil")
+_FOOTER_KEY = b"mel_ray.segments"
+_PARALLEL_READS = 16
+
+Counts = dict[str, int]
 
 
-def link_part(
-    folder: LinkFolder,
-    key: PartKey,
-    records: list[Record],
-    detect: Callable[[Sequence[Document]], list[Document]],
-    link: Callable[[Sequence[Document]], pa.Table],
-) -> dict[str, int]:
-    settings = folder.identity
-    options = ReadOptions(encoding=settings["encoding"], columns=settings["columns"])
-    parsed, rejects = parse_records(records, partial(parse_document, keep=settings["keep"]), options)
+class Part(NamedTuple):
+    name: str
+    made_by: str
+    """The fingerprint of the index that made its links."""
+    segments: dict[str, Counts]
+    """By their hashes, in the order of their rows."""
+
+
+def segment_counts(links: pa.Table, *, linked: int, empty: int, rejected: int) -> Counts:
+    nil = pc.sum(pc.equal(links["entity_id"], NIL), min_count=0).as_py()
+    return dict(zip(COUNTS, (linked + empty + rejected, linked, empty, rejected, len(links), nil), strict=True))
+
+
+def totals_of(parts: Sequence[Part]) -> Counter[str]:
+    totals = Counter(dict.fromkeys(COUNTS, 0))
+    for counts in (counts for part in parts for counts in part.segments.values()):
+        totals.update(counts)
+    return totals
+
+
+def rejects_file(folder: Location, segment: str) -> Location:
+    return folder / REJECTS / f"{segment}.jsonl"
+
+
+def write_part(folder: Location, part: Part, links: pa.Table) -> None:
+    footer = {"made_by": part.made_by, "segments": part.segments}
+    with (
+        (folder / part.name).writing() as path,
+        path.open("wb") as sink,
+        pq.ParquetWriter(sink, links.schema.remove_metadata(), compression="zstd") as writer,
+    ):
+        writer.write_table(links)
+        writer.add_key_value_metadata({_FOOTER_KEY: json.dumps(footer)})
+
+
+def read_rows(file: Location) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(file.read_bytes())).read()
+
+
+def read_footer(file: Location, key: bytes) -> Any:
+    """None if it has no such entry."""
     try:
-        documents = detect([document for _, document in parsed])
-        tables = [link(documents)]
-    except _DOCUMENT_FAULTS:
-        documents, tables = [], [link_schema(settings["keep"]).empty_table()]
-        for record, document in parsed:
-            try:
-                tables.append(link(found := detect([document])))
-                documents += found
-            except _DOCUMENT_FAULTS as error:
-                rejects.append(reject(record, f"linking it failed ({type(error).__name__}: {error})"))
-    links, linked = pa.concat_tables(tables), sum(bool(document.mentions) for document in documents)
-    counts = {
-        "read": len(records),
-        "linked": linked,
-        "empty": len(documents) - linked,
-        "rejected": len(rejects),
-        "mentions": len(links),
-        "nil": pc.sum(pc.equal(links["entity_id"], NIL), min_count=0).as_py(),
-    }
-    folder.commit(key, links, rejects, counts)
-    return counts
+        with file.open_seekable() as stream:
+            return json.loads((pq.read_metadata(stream).metadata or {}).get(key, "null"))
+    except (pa.ArrowException, OSError) as error:
+        raise MelRayError(f"{file} is damaged ({error}). Delete it and run this command again.") from None
+
+
+def read_parts(folder: Location) -> list[Part]:
+    names = list(filter(PART_NAME.fullmatch, folder.names()))
+    with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+        footers = list(pool.map(lambda name: read_footer(folder / name, _FOOTER_KEY), names))
+    old = read_json(folder / OLD_FOOTERS) if not all(footers) and (folder / OLD_FOOTERS).exists() else {}
+    return [
+        Part(name, **footer or old[name]) for name, footer in zip(names, footers, strict=True) if footer or name in old
+    ]
+
+
+def without_segments(folder: Location, part: Part, dropped: Container[str]) -> Part:
+    """Rewrites the part, or deletes it if nothing is left."""
+    kept = part._replace(segments={key: counts for key, counts in part.segments.items() if key not in dropped})
+    if not kept.segments:
+        (folder / part.name).delete()
+    elif kept != part:
+        mask = [key in kept.segments for key, counts in part.segments.items() for _ in range(counts["mentions"])]
+        write_part(folder, kept, read_rows(folder / part.name).filter(pa.array(mask, pa.bool_())))
+    return kept

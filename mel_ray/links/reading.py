@@ -1,40 +1,54 @@
 """Reading links back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mel_ray.errors import MelRayError
-from mel_ray.links.folder import JOB, stored_inputs
+from mel_ray.index.folder import IndexVersion
+from mel_ray.links.folder import labels_in
 from mel_ray.links.manifest import LinksManifest
+from mel_ray.links.parts import PART_NAME
 from mel_ray.storage.location import Location, is_hidden
-from mel_ray.storage.manifests import is_finished
+from mel_ray.storage.manifests import JOB, is_finished
 
 
 def _files(place: Location) -> list[Location]:
-    if not place.exists() or (place.is_folder() and ((place / JOB).exists() or is_finished(place))):
+    ours = not place.exists() or (place.is_folder() and ((place / JOB).exists() or is_finished(place)))
+    if ours:
         LinksManifest.read(place)
-    names = (
-        [name for name in place.names() if name.endswith(".parquet") and not is_hidden(name)]
-        if place.is_folder()
-        else None
-    )
-    if names == []:
+    if not place.is_folder():
+        return [place]
+    names = [
+        name
+        for name in place.names()
+        if (PART_NAME.fullmatch(name) if ours else name.endswith(".parquet") and not is_hidden(name))
+    ]
+    if not names:
         raise MelRayError(f"{place} holds no links. Name the --out folder of `mel-ray link`.")
-    return [place] if names is None else [place / name for name in names]
+    return [place / name for name in names]
 
 
-def as_linked(files: list[Location], place: Location) -> list[Location]:
+def as_linked(files: Sequence[Location], place: Location) -> list[Location]:
     """Files that were linked into `place` keep the names from which their documents' ids were made."""
-    inputs = stored_inputs(place) if place.is_folder() else []
-    linked = {state.uri: state.location() for known in inputs for state in known.files}
-    return [linked.get(str(file), file) for file in files]
+    labels = labels_in(place) if place.is_folder() else {}
+    return [replace(file, found_as=labels.get(str(file), file.found_as)) for file in files]
 
 
-def check_outside(out: Location, links: Location) -> None:
-    if out.is_within(links):
-        raise MelRayError(f"{out} lies inside the links, which could then not be read as Parquet. Write it elsewhere.")
+def index_of(links: Location) -> IndexVersion | None:
+    """The index that made the links, if it is still there."""
+    with suppress(MelRayError):
+        return IndexVersion.current(Location.of(LinksManifest.read(links).index))
+    return None
+
+
+def sources_of(links: Location) -> list[Location]:
+    """The links, and all that they were made from. No output may replace one of these."""
+    uris, index = list(labels_in(links)) if links.is_folder() else [], index_of(links)
+    return [links, *map(Location.of, uris), *([index.place, *map(Location.of, index.manifest.inputs)] if index else [])]
 
 
 def link_columns(place: Location) -> list[str]:

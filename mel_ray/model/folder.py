@@ -10,7 +10,7 @@ from typing import Any
 from cachetools import LRUCache, cached
 
 from mel_ray.encoder.encoder import Encoder
-from mel_ray.encoder.folders import copy_encoder_files, load_for_inference, stored_config
+from mel_ray.encoder.folders import check_usable, copy_encoder_files, load_for_inference, stored_config
 from mel_ray.errors import MelRayError
 from mel_ray.model.hub import model_files
 from mel_ray.model.manifest import HubEncoder, ModelManifest, StoredEncoder
@@ -22,6 +22,7 @@ from mel_ray.storage.manifests import check_files, fingerprint, is_finished
 SHIPPED = Path(__file__).parent / "weights"
 RUNS = "_runs"
 _ENCODER, _NAME_MODEL, _RANKER, _PRIORS = "encoder", "spelling.safetensors", "ranker.safetensors", "priors.safetensors"
+_DETECTOR = "detector.safetensors"
 _SHIPPED_RANKERS = {DEFAULT_MODEL: "labse", FAST_MODEL: "minilm", NO_ENCODER: "names"}
 _RANKERS_BY_WEIGHTS = {"c97906a6dd8ce24b": "labse", "312b19a4fece4e4a": "minilm"}
 
@@ -54,6 +55,7 @@ class Model:
     name_model: Path
     ranker: Path
     priors: Path | None = None
+    detector: Path = SHIPPED / _DETECTOR
 
     @classmethod
     def named(cls, name: str) -> "Model":
@@ -63,12 +65,16 @@ class Model:
             if is_finished(place) or (place / RUNS).exists():
                 return cls.load(place)
             folder = model_files(str(place.on_this_node(fingerprint(place.file_sizes()))))
+            check_usable(folder, name)
             hashes = _hashes_in(folder)
             return cls._pretrained(_folder_id(hashes), folder, _ranker_for(hashes))
         if not place.is_local or name.startswith(("/", ".", "~")):
             raise MelRayError(f"The model folder {place} does not exist. Check the path.")
         name = next((known for known in _SHIPPED_RANKERS if known == f"sentence-transformers/{name}"), name)
-        encoder = None if name == NO_ENCODER else HubEncoder(name=name, revision=model_files(name).name)
+        encoder = None
+        if name != NO_ENCODER:
+            check_usable(folder := model_files(name), name)
+            encoder = HubEncoder(name=name, revision=folder.name)
         return cls._pretrained(encoder, None, _SHIPPED_RANKERS.get(name, "any"))
 
     @classmethod
@@ -86,6 +92,8 @@ class Model:
             encoder_folder=folder / _ENCODER if (folder / _ENCODER).exists() else None,
             name_model=folder / _NAME_MODEL,
             ranker=folder / _RANKER,
+            # Version 1 stored none.
+            detector=(folder if _DETECTOR in manifest.files else SHIPPED) / _DETECTOR,
             priors=folder / _PRIORS if (folder / _PRIORS).exists() else None,
         )
 
@@ -115,13 +123,22 @@ class Model:
         return Location.of(self.name_model).content_hash()
 
     def fingerprint(self) -> str:
-        return fingerprint(self.encoder_id, *map(_file_hash, (self.name_model, self.ranker, self.priors)))
+        return fingerprint(
+            self.encoder_id, *map(_file_hash, (self.name_model, self.ranker, self.priors, self.detector))
+        )
 
     def save(self, place: Location, **record: Any) -> None:
         """The files go under their fingerprint and the manifest last, so a model that was here stays whole."""
         name = f"weights-{self.fingerprint()}"
+        older = ModelManifest.read(place).folder if is_finished(place) else name
         with tempfile.TemporaryDirectory() as scratch:
-            for file, copy in ((self.name_model, _NAME_MODEL), (self.ranker, _RANKER), (self.priors, _PRIORS)):
+            weights = {
+                _NAME_MODEL: self.name_model,
+                _RANKER: self.ranker,
+                _PRIORS: self.priors,
+                _DETECTOR: self.detector,
+            }
+            for copy, file in weights.items():
                 if file is not None:
                     shutil.copyfile(file, Path(scratch, copy))
             if self.encoder_folder is not None:
@@ -129,9 +146,8 @@ class Model:
             files = Location.of(scratch).file_sizes()
             Location.of(scratch).copy_folder_to(place / name)
         ModelManifest(encoder=self.encoder, folder=name, files=files, **record).write(place)
-        for older in place.names():
-            if older.startswith("weights-") and older != name:
-                (place / older).delete()
+        if older != name:
+            (place / older).delete()
 
 
 # Keyed by content and not by path, since an index holds its own copy of the model that built it.

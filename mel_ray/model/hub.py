@@ -1,6 +1,7 @@
 """Finding a Hugging Face model's files, with the network only if the cache lacks them."""
 
 import glob
+import json
 import os
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from huggingface_hub.errors import CachedRepoTreeNotFoundError, HFValidationErro
 from mel_ray.errors import MelRayError
 
 _SMALL_FILES = (".json", ".txt", ".model")
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model")
 _OTHER_RUNTIMES = ("onnx", "openvino", "coreml")
 
 
@@ -36,9 +38,34 @@ def _snapshot(name: str, revision: str | None, download: bool) -> Path:
     )
 
 
+def _is_whole(folder: Path, name: str, revision: str | None) -> bool:
+    """For a snapshot that an older client cached without the listing."""
+    if not _has_weights(folder) or not any((folder / file).exists() for file in _TOKENIZER_FILES):
+        return False
+    if (listing := folder / "modules.json").exists():
+        modules = [
+            module for module in json.loads(listing.read_bytes()) if module["type"].endswith((".Pooling", ".Dense"))
+        ]
+        return all(
+            _has_weights(folder / module["path"])
+            if module["type"].endswith(".Dense")
+            else (folder / module["path"] / "config.json").exists()
+            for module in modules
+        )
+    # Only a sentence encoder has that file, and it is a bare transformer, without a head for some task.
+    known_to_lack_it = huggingface_hub.try_to_load_from_cache(name, listing.name, revision=revision) is not None
+    architectures = json.loads((folder / "config.json").read_bytes()).get("architectures") or []
+    return known_to_lack_it or any("For" in architecture for architecture in architectures)
+
+
 def _hub_files(name: str, revision: str | None) -> Path:
-    with suppress(CachedRepoTreeNotFoundError, LocalEntryNotFoundError, HFValidationError):
-        return _snapshot(name, revision, download=False)
+    with suppress(LocalEntryNotFoundError, HFValidationError):
+        try:
+            return _snapshot(name, revision, download=False)
+        except CachedRepoTreeNotFoundError:
+            config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision)
+            if isinstance(config, str) and _is_whole(Path(config).parent, name, revision):
+                return Path(config).parent
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
         # This caches the listing.
@@ -46,7 +73,7 @@ def _hub_files(name: str, revision: str | None) -> Path:
         return _snapshot(name, commit, download=True)
     except Exception as error:
         unreachable = isinstance(error, CachedRepoTreeNotFoundError)
-        cause = "The hub cannot be reached." if unreachable else str(error).strip().splitlines()[0]
+        cause = "The hub cannot be reached." if unreachable else " ".join(str(error).split())
         raise MelRayError(
             f"The model {name!r} is neither a folder nor known to be whole in the cache, and the download failed: "
             f"{cause} Check the name, or copy the whole model here and name its folder."

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from mel_ray.storage.manifests import Manifest, Stored
 
 
@@ -26,12 +28,18 @@ class StoredEncoder(Stored):
         return self.hash
 
 
+def _without_the_start(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 fingerprinted the starting model with its shipped weights, which differ between releases."""
+    return fields | {"training": {key: value for key, value in fields.get("training", {}).items() if key != "model"}}
+
+
 class ModelManifest(Manifest):
     kind = "model"
     command = "mel-ray train"
+    upgrades = (_without_the_start,)
 
     encoder: HubEncoder | StoredEncoder | None
-    folder: str
+    folder: str = Field(pattern=r"^weights-[0-9a-f]+$")
     files: dict[str, int]
     """Their sizes."""
     training: dict[str, Any] = {}

@@ -8,11 +8,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from mel_ray.errors import BadRecordError
+from mel_ray.records.columns import OFFSET_COLUMNS
 from mel_ray.records.fields import as_text, header_key, is_missing
+from mel_ray.records.spans import Span, occurrences
 
 MAX_DOCUMENT_CHARACTERS = 10_000_000
 OWN_CELLS = "\0cells"
 """In a mention from a table: the cells of its row that differ from its document's first row."""
+MENTION_FIELDS = frozenset({"mention", "text", "surface", "start", "end", "type", *OFFSET_COLUMNS.values()})
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _OTHER_UNITS = {"UTF-16 units": ("utf-16-le", 2), "UTF-8 bytes": ("utf-8", 1)}
 
 
@@ -88,45 +92,91 @@ def _explain_mismatch(text: str, start: int, end: int, stated: str) -> str:
     return f"the span {start}..{end} holds {text[start:end][:80]!r}, not {stated[:80]!r}: {cause}"
 
 
-def _locate(text: str, stated: str) -> tuple[int, int]:
-    literal = re.escape(stated.strip())
-    found = re.search(rf"(?<!\w){literal}(?!\w)", text) or re.search(literal, text, re.IGNORECASE)
-    if found is None:
-        raise BadRecordError(f"the mention {stated[:80]!r} does not occur in its text")
-    return found.span()
+class GivenMention(NamedTuple):
+    """A mention as a record gives it, not yet checked against the text."""
 
+    stated: str
+    start: Any
+    end: Any
+    fields: Mapping[str, Any]
 
-def _parse_mention(fields: Any, text: str, labelled: bool) -> Mention:
-    if not isinstance(fields, dict):
-        raise BadRecordError('each of `mentions` must be an object, such as {"start": 0, "end": 5}')
-    fields = {header_key(key): value for key, value in fields.items()}
-    stated = as_text(fields.get("mention") or fields.get("text") or fields.get("surface"), "a mention's text")
-    if stated.strip() and not as_text(fields.get("start"), "`start`") and not as_text(fields.get("end"), "`end`"):
-        start, end = _locate(text, stated)
-    else:
-        start, end = _offset(fields.get("start"), "start"), _offset(fields.get("end"), "end")
+    @classmethod
+    def of(cls, fields: Any) -> "GivenMention":
+        if not isinstance(fields, dict):
+            raise BadRecordError('each of `mentions` must be an object, such as {"start": 0, "end": 5}')
+        fields = {header_key(key): value for key, value in fields.items()}
+        stated = as_text(fields.get("mention") or fields.get("text") or fields.get("surface"), "a mention's text")
+        start, end = _offsets(fields)
+        return cls(stated, start, end, fields)
+
+    @property
+    def by_text(self) -> bool:
+        return bool(self.stated.strip()) and not as_text(self.start, "`start`") and not as_text(self.end, "`end`")
+
+    def checked_span(self, text: str) -> Span:
+        start, end = _offset(self.start, "start"), _offset(self.end, "end")
         if start >= end:
             raise BadRecordError(f"the span {start}..{end} is {'empty' if start == end else 'reversed'}")
-        if stated and text[start:end].strip() != stated.strip():
-            raise BadRecordError(_explain_mismatch(text, start, end, stated))
+        if self.stated and text[start:end].strip() != self.stated.strip():
+            raise BadRecordError(_explain_mismatch(text, start, end, self.stated))
         if start < 0 or end > len(text):
             where = "starts before" if start < 0 else "is past the end of"
             raise BadRecordError(f"the span {start}..{end} {where} the text, which has {len(text)} code points")
-    label = as_text(fields.get("entity"), "`entity`").strip() if labelled else ""
-    return Mention(start, end, as_text(fields.get("type"), "`type`").strip(), label or None)
+        return start, end
 
 
-def row_mention(fields: dict[str, Any]) -> dict[str, Any] | None:
+def _offsets(fields: Mapping[str, Any]) -> list[Any]:
+    # Beside `start_char`, spaCy's `start` counts tokens.
+    return [
+        fields.get(key) if is_missing(fields.get(other)) else fields[other] for key, other in OFFSET_COLUMNS.items()
+    ]
+
+
+def find_spans(text: str, mentions: Sequence[GivenMention]) -> list[Span]:
+    """The nth mention with one text is its nth occurrence, or its last if there are fewer."""
+    names = [mention.stated.strip() for mention in mentions if mention.by_text]
+    remaining, latest, spans = occurrences(text, names) if names else {}, {}, []
+    for mention in mentions:
+        if not mention.by_text:
+            spans.append(mention.checked_span(text))
+            continue
+        name = mention.stated.strip()
+        if span := next(remaining[name], None):
+            latest[name] = span
+        elif name not in latest:
+            raise BadRecordError(f"the mention {name[:80]!r} does not occur in its text")
+        spans.append(latest[name])
+    return spans
+
+
+def row_mention(fields: Mapping[str, Any]) -> dict[str, Any] | None:
     """The mention of a one-mention-a-row record."""
-    if not any(as_text(fields.get(key), f"`{key}`").strip() for key in ("mention", "start", "end")):
+    stated, offsets = as_text(fields.get("mention"), "`mention`"), _offsets(fields)
+    # Columns named Start and End often hold dates.
+    texts = [as_text(offset, "an offset").strip() for offset in offsets]
+    if "mention" in fields and not (_has_text(fields) and all(map(_NUMBER.fullmatch, filter(None, texts)))):
+        offsets, texts = [None, None], []
+    if not stated.strip() and not any(texts):
         return None
-    return {key: fields.get(key) for key in ("mention", "start", "end", "type", "entity")}
+    return {
+        "mention": stated,
+        "start": offsets[0],
+        "end": offsets[1],
+        "type": fields.get("type"),
+        "entity": fields.get("entity"),
+    }
+
+
+def _has_text(fields: Mapping[str, Any]) -> bool:
+    return bool(as_text(fields.get("text"), "`text`").strip())
 
 
 def _listed_mentions(fields: dict[str, Any]) -> list[Any] | None:
     listed = fields.get("mentions")
+    if is_missing(listed) and isinstance(ents := fields.get("ents"), list):
+        return [{"type": ent.get("label")} | ent if isinstance(ent, dict) else ent for ent in ents]
     if is_missing(listed):
-        if "mention" not in fields and "start" not in fields:
+        if fields.keys().isdisjoint(("mention", "start", "start_char")):
             return None
         return [mention] if (mention := row_mention(fields)) else []
     if not isinstance(listed, list):
@@ -151,20 +201,23 @@ def parse_document(fields: dict[str, Any], keep: Sequence[str] = (), labelled: b
         raise BadRecordError("it has no `id` (if your column has another name, use --column id=YOURS)")
     if "text" not in fields and "mention" not in fields:
         raise BadRecordError("it has no `text` (if your column has another name, use --column text=YOURS)")
-    text = as_text(fields.get("text"), "`text`") or as_text(fields.get("mention"), "`mention`")
+    key = "text" if _has_text(fields) or "mention" not in fields else "mention"
+    text = as_text(fields[key], f"`{key}`")
     if len(text) > MAX_DOCUMENT_CHARACTERS:
         raise BadRecordError(f"its text has {len(text):,} characters; the limit is {MAX_DOCUMENT_CHARACTERS:,}")
-    listed = _listed_mentions(fields) if text.strip() else []
-    mentions, kept_by_span = None, {}
-    if listed is not None:
-        by_span: dict[tuple[int, int], Mention] = {}
-        for given in listed:
-            mention = _parse_mention(given, text, labelled)
-            if keep and isinstance(cells := given.get(OWN_CELLS), dict) and mention.span not in by_span:
-                kept_by_span[mention.span] = _kept(fields | cells, keep)
-            if mention.span not in by_span or by_span[mention.span].entity is None:
-                by_span[mention.span] = mention
-        mentions = [by_span[span] for span in sorted(by_span)]
+    listed = _listed_mentions(fields)
+    if listed and not text.strip():
+        raise BadRecordError("it has mentions, but its `text` is blank")
+    given = list(map(GivenMention.of, listed or ()))
+    by_span: dict[Span, Mention] = {}
+    kept_by_span = {}
+    for mention, span in zip(given, find_spans(text, given), strict=True):
+        if keep and isinstance(cells := mention.fields.get(OWN_CELLS), dict) and span not in by_span:
+            kept_by_span[span] = _kept(fields | cells, keep)
+        if span not in by_span or by_span[span].entity is None:
+            label = as_text(mention.fields.get("entity"), "`entity`").strip() if labelled else ""
+            by_span[span] = Mention(*span, as_text(mention.fields.get("type"), "`type`").strip(), label or None)
+    mentions = None if listed is None and text.strip() else [by_span[span] for span in sorted(by_span)]
     return Document(
         id=document_id,
         text=text,

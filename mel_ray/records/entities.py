@@ -2,14 +2,18 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from mel_ray.errors import BadRecordError, MelRayError
 from mel_ray.records.cells import cell_items, cell_literal
-from mel_ray.records.fields import NIL, as_text, is_missing
+from mel_ray.records.columns import ALIAS_COLUMNS, language_of_names
+from mel_ray.records.fields import NIL, as_text, header_key, is_missing
 
-_NAMES_COLUMN = re.compile(r"names?[._:]([a-z]{2,3}(?:[-_][a-z]{2,4})?)")
+_NULLS = ("NULL", "\\N")
+"""How databases write a missing value in a cell."""
+_NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:([, '\xa0\u202f])\d{3})(?:\1\d{3})*(?:\.\d+)?")
 _QUALIFIER = re.compile(r"(?<=\S)(?: \([^()]*\)| ?（[^（）]*）)$")
 _OTHER_NAME = "if your column has another name, use --column {}=YOURS, or --kb-column for a --kb"
@@ -54,7 +58,7 @@ class Entity:
 
 def _texts(value: Any, what: str) -> list[str]:
     if isinstance(value, str):
-        value = cell_items(value.strip())
+        value = [] if value.strip() in _NULLS else cell_items(value.strip())
     items = value if isinstance(value, list) else [value]
     return [text for item in items if (text := as_text(item, f"each of `{what}`").strip())]
 
@@ -62,27 +66,62 @@ def _texts(value: Any, what: str) -> list[str]:
 def _mapping(value: Any, what: str) -> dict[str, Any]:
     if isinstance(value, str):
         value = cell_literal(value.strip())
-    if is_missing(value) or value == "":
+    if is_missing(value) or value in ("", *_NULLS):
         return {}
-    try:
-        # Arrow gives a map as a list of pairs.
-        return {as_text(key, f"a key of `{what}`"): item for key, item in dict(value).items()}
-    except (TypeError, ValueError):
-        raise BadRecordError(f'`{what}` must be a mapping, such as {{"de": ...}}') from None
+    pairs = list(value.items()) if isinstance(value, dict) else value
+    # Arrow gives a map as a list of pairs.
+    if not isinstance(pairs, list) or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        raise BadRecordError(f'`{what}` must be a mapping, such as {{"de": ...}}')
+    return {as_text(key, f"a key of `{what}`"): item for key, item in pairs}
 
 
-def _popularity(value: Any) -> float | None:
-    text = as_text(value, "`popularity`").strip()
-    if text.casefold() in ("", "na", "n/a", "#n/a", "nan", "null", "none"):
-        return None
+def _language_and_name(item: Any) -> tuple[Any, Any]:
+    """Of one item of a list of names: a text, a pair, or a struct."""
+    if isinstance(item, list | tuple) and len(item) == 2:
+        return item[0], item[1]
+    if not isinstance(item, dict):
+        return None, item
+    fields = {header_key(key): value for key, value in item.items()}
+    language = next((fields.pop(key) for key in ("lang", "language", "locale", "key") if key in fields), None)
+    for key in ("name", "names", "value", "text", "label"):
+        if key in fields:
+            return language, fields[key]
+    raise BadRecordError('each of `names` must have a name, such as {"lang": "de", "name": "Wien"}')
+
+
+def _names(fields: Mapping[str, Any]) -> dict[str, list[str]]:
+    value = fields.get("names")
+    if isinstance(value, str):
+        value = cell_literal(value.strip())
+    if isinstance(value, dict):
+        given = list(value.items())
+    else:
+        given = (
+            [(lang, [name] if isinstance(name, str) else name) for lang, name in map(_language_and_name, value)]
+            if isinstance(value, list)
+            else [(None, value)]
+        )
+    given += [(lang, cell) for column, cell in fields.items() if (lang := language_of_names(column))]
+    names: dict[str, list[str]] = {}
+    for lang, cell in given:
+        if texts := _texts(cell, "names"):
+            names.setdefault(as_text(lang, "a language of `names`") or "und", []).extend(texts)
+    return names
+
+
+def _popularity(text: str) -> float | None:
     grouped = _THOUSANDS.fullmatch(text)
     try:
         number = float(text.replace(grouped[1], "") if grouped else text.replace(",", "."))
     except ValueError:
-        number = math.nan
-    if not 0 <= number < math.inf:
-        raise BadRecordError(f"`popularity` is {text!r}; it must be a plain number, 0 or more")
-    return number
+        return None
+    return number if 0 <= number < math.inf else None
+
+
+def has_unreadable_popularity(fields: Mapping[str, Any]) -> bool:
+    """Such as a spreadsheet's #DIV/0!. The entity is kept without one."""
+    text = as_text(fields.get("popularity"), "`popularity`").strip()
+    return text.casefold() not in _NO_NUMBER and _popularity(text) is None
 
 
 def parse_entity(fields: dict[str, Any]) -> Entity:
@@ -91,20 +130,19 @@ def parse_entity(fields: dict[str, Any]) -> Entity:
         raise BadRecordError(f"it has no `id` ({_OTHER_NAME.format('id')})")
     if entity_id == NIL:
         raise MelRayError(f"An entity has the id {NIL!r}, which is reserved for 'no entity'. Give it another id.")
-    by_language = _mapping(fields.get("names"), "names")
-    by_language |= {column[1]: value for key, value in fields.items() if (column := _NAMES_COLUMN.fullmatch(key))}
     name = as_text(fields.get("name"), "`name`").strip()
     if not name:
         raise BadRecordError(f"{entity_id!r} has no `name` ({_OTHER_NAME.format('name')})")
+    description = as_text(fields.get("description"), "`description`").strip()
     sitelinks = _mapping(fields.get("sitelinks"), "sitelinks")
     return Entity(
         id=entity_id,
         name=name,
-        aliases=_texts(fields.get("aliases"), "aliases"),
-        names={lang: names for lang, value in by_language.items() if (names := _texts(value, "names"))},
-        description=as_text(fields.get("description"), "`description`").strip(),
+        aliases=[alias for key in ("aliases", *ALIAS_COLUMNS) if key in fields for alias in _texts(fields[key], key)],
+        names=_names(fields),
+        description="" if description in _NULLS else description,
         types=_texts(fields.get("types", fields.get("type")), "types"),
         related=_texts(fields.get("related"), "related"),
-        popularity=_popularity(fields.get("popularity")),
+        popularity=_popularity(as_text(fields.get("popularity"), "`popularity`").strip()),
         sitelinks={wiki: as_text(title, "a sitelink") for wiki, title in sitelinks.items() if title},
     )

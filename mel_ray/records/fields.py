@@ -1,7 +1,6 @@
 """Field names and scalar values, as every kind of record reads them."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 from mel_ray.errors import BadRecordError
@@ -11,13 +10,6 @@ NIL = "NIL"
 
 def header_key(name: str) -> str:
     return "_".join(name.casefold().split())
-
-
-def rename_fields(fields: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
-    """The fields under lower-case keys, and also under our names for the user's columns."""
-    renamed = {header_key(key): value for key, value in fields.items()}
-    mapped = {ours: renamed[key] for ours, theirs in columns.items() if (key := header_key(theirs)) in renamed}
-    return {key: value for key, value in renamed.items() if key not in columns} | mapped
 
 
 def is_missing(value: Any) -> bool:
@@ -37,3 +29,9 @@ def as_text(value: Any, what: str) -> str:
     except UnicodeEncodeError as error:
         raise BadRecordError(f"{what} has a lone surrogate at {error.start}, which is not Unicode text") from None
     return text
+
+
+def without_float_ending(entity_id: str) -> str:
+    """The id that a data frame turned into a float, "90" for "90.0". It may also be an id as it is."""
+    whole, _, zeros = entity_id.partition(".")
+    return whole if whole.isdecimal() and zeros and not zeros.strip("0") else entity_id

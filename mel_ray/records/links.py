@@ -1,6 +1,6 @@
 """The link record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
@@ -24,10 +24,19 @@ LINK_SCHEMA = pa.schema([
 ])  # fmt: skip
 
 
-def kept_name(column: str) -> str:
-    """A document's column keeps its name, unless links have one of that name."""
-    return f"document_{column}" if column.lower() in LINK_SCHEMA.names else column
-
-
 def link_schema(keep: Sequence[str]) -> pa.Schema:
-    return pa.schema([*LINK_SCHEMA, *(pa.field(kept_name(column), pa.string()) for column in dict.fromkeys(keep))])
+    """A kept column gets the prefix "document_" until its name is free. SQL engines ignore case, so this does too."""
+    wanted = list(dict.fromkeys(keep))
+    taken, names = set(LINK_SCHEMA.names), {}
+    # Those that can keep their own name come first.
+    for column in sorted(wanted, key=lambda column: column.lower() in LINK_SCHEMA.names):
+        names[column] = column
+        while names[column].lower() in taken:
+            names[column] = f"document_{names[column]}"
+        taken.add(names[column].lower())
+    return pa.schema([*LINK_SCHEMA, *(pa.field(names[column], pa.string()) for column in wanted)])
+
+
+def are_links(columns: Iterable[str]) -> bool:
+    """Whether a table with these columns is one that mel-ray wrote."""
+    return {"entity_id", "confidence", "nil_score"}.issubset(columns)

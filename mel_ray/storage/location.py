@@ -1,16 +1,18 @@
 """Files and folders on any file system that `pyarrow.fs` opens."""
 
 import glob
+import io
 import os
 import re
 import shutil
+import stat
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import IO, NamedTuple, TypeVar, cast
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -20,20 +22,45 @@ from pyarrow import fs as pafs
 from wcmatch.glob import GLOBSTAR, globfilter
 
 from mel_ray.errors import MelRayError
+from mel_ray.storage.remote import RemoteFile, file_system, retried
 
-TEMPORARY_PREFIX = "_tmp-"
+Result = TypeVar("Result")
+
+_TEMPORARY = re.compile(r"_tmp-[0-9a-f]{32}")
 _URI = re.compile(r"(?P<root>[a-z][a-z0-9+]*://[^/?]*)(?P<path>.*?)(?P<query>\?\w+=.*)?", re.DOTALL)
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]*:[^@\s]*@")
 _COPY_BYTES = 8 << 20
 
 
-@cache
-def _file_system(root: str) -> tuple[pafs.FileSystem, str]:
+class FileInfo(NamedTuple):
+    is_folder: bool
+    size: int
+    modified: int | None
+    """In nanoseconds."""
+
+
+def _local_info(path: str) -> FileInfo | None:
     try:
-        system, base = pafs.FileSystem.from_uri(root)
-    except (pa.ArrowException, OSError) as error:
-        raise MelRayError(f"Cannot open {root}: {error}. Use a local path or a URI such as s3://bucket/key.") from None
-    return system, base.rstrip("/")
+        found = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return FileInfo(stat.S_ISDIR(found.st_mode), found.st_size, found.st_mtime_ns)
+
+
+def _local_files(folder: str) -> Iterator[tuple[str, int]]:
+    """Follows links, but enters no folder twice."""
+    entered = set()
+    for parent, children, names in os.walk(folder, followlinks=True, onerror=_unless_missing):
+        entered.add(os.path.realpath(parent))
+        children[:] = sorted(name for name in children if os.path.realpath(f"{parent}/{name}") not in entered)
+        for path in (os.path.join(parent, name) for name in names):
+            if info := _local_info(path):
+                yield os.path.relpath(path, folder), info.size
+
+
+def _unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error
 
 
 @dataclass(frozen=True, order=True)
@@ -45,6 +72,8 @@ class Location:
     query: str = ""
     found_as: str = field(default="", compare=False)
     """Its path below the folder or glob in which it was found."""
+    was_named: bool = field(default=True, compare=False)
+    """False if it was only found there."""
 
     @classmethod
     def of(cls, place: "str | os.PathLike[str] | Location") -> "Location":
@@ -66,6 +95,11 @@ class Location:
     def __str__(self) -> str:
         return self.root + self.path + self.query
 
+    @property
+    def label(self) -> str:
+        """What the ids of its documents are made from, if they have none."""
+        return printable(self.found_as or self.name)
+
     def __truediv__(self, name: str) -> "Location":
         return Location(f"{self.path.rstrip('/')}/{name}", self.root, self.query)
 
@@ -81,49 +115,69 @@ class Location:
     def is_local(self) -> bool:
         return not self.root
 
+    def real(self) -> "Location":
+        """With symbolic links followed."""
+        return Location(os.path.realpath(self.path)) if self.is_local else self
+
     def is_within(self, folder: "Location") -> bool:
-        return self.root == folder.root and self.path.startswith(f"{folder.path.rstrip('/')}/")
+        return self.root == folder.root and self.real().path.startswith(f"{folder.real().path.rstrip('/')}/")
 
     def resolve(self) -> tuple[pafs.FileSystem, str]:
         if self.is_local:
             return pafs.LocalFileSystem(), self.path
-        system, base = _file_system(self.root + self.query)
+        system, base = file_system(self.root + self.query)
         return system, base + self.path
 
-    def info(self) -> pafs.FileInfo:
-        system, path = self.resolve()
-        return system.get_file_info(path)
+    def _request(self, request: Callable[[pafs.FileSystem, str], Result]) -> Result:
+        return retried(self, lambda: request(*self.resolve()))
+
+    def info(self) -> FileInfo | None:
+        """Local paths go through `os`, since Arrow refuses a name that is not UTF-8."""
+        if self.is_local:
+            return _local_info(self.path)
+        found = self._request(lambda system, path: system.get_file_info(path))
+        return None if found.type == pafs.FileType.NotFound else FileInfo(not found.is_file, found.size, found.mtime_ns)
+
+    def size(self) -> int:
+        return info.size if (info := self.info()) else 0
 
     def exists(self) -> bool:
-        return bool(self.info().type != pafs.FileType.NotFound)
+        return self.info() is not None
 
     def is_folder(self) -> bool:
-        return bool(self.info().type == pafs.FileType.Directory)
+        return bool((info := self.info()) and info.is_folder)
 
-    def _entries(self, recursive: bool) -> dict[str, pafs.FileInfo]:
-        system, path = self.resolve()
-        found = system.get_file_info(pafs.FileSelector(path, allow_not_found=True, recursive=recursive))
-        return dict(sorted((entry.path[len(path) :].lstrip("/"), entry) for entry in found))
+    def _remote_entries(self, recursive: bool) -> dict[str, pafs.FileInfo]:
+        def listed(system: pafs.FileSystem, path: str) -> dict[str, pafs.FileInfo]:
+            found = system.get_file_info(pafs.FileSelector(path, allow_not_found=True, recursive=recursive))
+            return {entry.path[len(path) :].lstrip("/"): entry for entry in found}
+
+        return self._request(listed)
 
     def names(self) -> list[str]:
         """What stands directly in this folder; nothing if it is missing."""
-        return list(self._entries(recursive=False))
+        if self.is_local:
+            return sorted(os.listdir(self.path)) if self.exists() else []
+        return sorted(self._remote_entries(recursive=False))
 
     def file_sizes(self) -> dict[str, int]:
         """Every file below this folder, by relative path."""
-        return {name: entry.size for name, entry in self._entries(recursive=True).items() if entry.is_file}
+        if self.is_local:
+            return dict(sorted(_local_files(self.path)))
+        return {name: entry.size for name, entry in sorted(self._remote_entries(True).items()) if entry.is_file}
 
-    def open_seekable(self) -> pa.NativeFile:
-        system, path = self.resolve()
-        return system.open_input_file(path)
+    def open_seekable(self) -> IO[bytes]:
+        """For a reader that jumps about, and asks for large ranges itself."""
+        return open(self.path, "rb") if self.is_local else cast(IO[bytes], RemoteFile(self, *self.resolve()))
 
-    def open_stream(self) -> pa.NativeFile:
-        system, path = self.resolve()
-        return system.open_input_stream(path, compression=None)
+    def open_stream(self) -> IO[bytes]:
+        if self.is_local:
+            return open(self.path, "rb", buffering=1 << 16)
+        return io.BufferedReader(RemoteFile(self, *self.resolve()), _COPY_BYTES)
 
     def read_bytes(self) -> bytes:
-        with self.open_stream() as stream:
-            return bytes(stream.read())
+        with self.open_seekable() as stream:
+            return stream.read()
 
     def content_hash(self) -> str:
         digest = xxhash.xxh3_64()
@@ -135,18 +189,25 @@ class Location:
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yields a local path to write. The file appears here whole when the block ends, or not at all."""
-        folder = Path(self.parent.path if self.is_local else tempfile.gettempdir())
-        temporary = folder / f"{TEMPORARY_PREFIX}{uuid.uuid4().hex}"
+        target = Path(self.real().path)
+        temporary = (target.parent if self.is_local else Path(tempfile.gettempdir())) / temporary_name()
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            temporary.parent.mkdir(parents=True, exist_ok=True)
+            replaced = _local_info(self.path) if self.is_local else None
+            # Private until it has the mode of the file that it replaces.
+            temporary.touch(0o600 if replaced or not self.is_local else 0o666)
             yield temporary
             if self.is_local:
                 with temporary.open("rb") as written:
                     os.fsync(written.fileno())
-                temporary.replace(self.path)
+                if replaced:
+                    shutil.copymode(target, temporary)
+                temporary.replace(target)
             else:
-                system, path = self.resolve()
-                pafs.copy_files(str(temporary), path, pafs.LocalFileSystem(), system, chunk_size=_COPY_BYTES)
+                local = pafs.LocalFileSystem()
+                self._request(
+                    lambda system, path: pafs.copy_files(str(temporary), path, local, system, chunk_size=_COPY_BYTES)
+                )
         except OSError as error:
             raise MelRayError(f"Cannot write {self}: {error}. Mend that and run the same command again.") from None
         finally:
@@ -158,11 +219,19 @@ class Location:
             path.write_bytes(content)
 
     def delete(self) -> None:
-        system, path = self.resolve()
-        if self.is_folder():
-            system.delete_dir(path)
-        elif self.exists():
-            system.delete_file(path)
+        if (info := self.info()) is None:
+            return
+        if self.is_local:
+            (shutil.rmtree if info.is_folder else os.unlink)(self.path)
+        else:
+            with suppress(FileNotFoundError):  # An attempt that seemed to fail may have deleted it.
+                self._request(lambda system, path: (system.delete_dir if info.is_folder else system.delete_file)(path))
+
+    def delete_leftovers(self, before: float) -> None:
+        """The temporary files of writers that were killed in this folder."""
+        for leftover in (self / name for name in self.names() if is_temporary(name)):
+            if (info := leftover.info()) and info.modified and info.modified < before * 1e9:
+                leftover.delete()
 
     def copy_folder_to(self, target: "Location") -> None:
         for name in self.file_sizes():
@@ -185,6 +254,19 @@ class Location:
         return copy
 
 
+def temporary_name() -> str:
+    return f"_tmp-{uuid.uuid4().hex}"
+
+
+def is_temporary(name: str) -> bool:
+    return bool(_TEMPORARY.fullmatch(name))
+
+
+def printable(path: object) -> str:
+    """A file's name need not be UTF-8."""
+    return os.fsencode(str(path)).decode(errors="backslashreplace")
+
+
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")) / "mel-ray"
     return Path(os.environ.get("MEL_RAY_CACHE", default)).expanduser()
@@ -201,9 +283,20 @@ def fixed_folder(pattern: Location) -> Location:
 
 
 def match_glob(pattern: Location) -> list[Location]:
-    if pattern.is_local:
-        return [Location(path) for path in sorted(glob.glob(pattern.path, recursive=True))]
+    """Files and folders. A wildcard does not enter a hidden folder, such as Spark's `_temporary`."""
     base = fixed_folder(pattern)
+    below = pattern.path[len(base.path) :].lstrip("/")
+    if pattern.is_local:
+        names = [name.rstrip("/") for name in glob.glob(below, root_dir=base.path, recursive=True)]
+    else:
+        files = list(base.file_sizes())
+        names = globfilter(
+            [*files, *{str(up) for name in files for up in PurePosixPath(name).parents[:-1]}], below, flags=GLOBSTAR
+        )
+    typed = set(below.split("/"))
+    wants_hidden = is_hidden(below.rpartition("/")[2])
     return [
-        base / name for name in globfilter(list(base.file_sizes()), pattern.path[len(base.path) + 1 :], flags=GLOBSTAR)
+        base / name
+        for name in sorted(names)
+        if not any(is_hidden(step) and step not in typed for step in name.split("/")[: -1 if wants_hidden else None])
     ]

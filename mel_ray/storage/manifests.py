@@ -11,7 +11,7 @@ from mel_ray import __version__
 from mel_ray.errors import MelRayError
 from mel_ray.storage.location import Location
 
-MANIFEST = "_manifest.json"
+MANIFEST, JOB = "_manifest.json", "_job.json"
 
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 """From a manifest's fields in one format version to those of the next."""
@@ -86,9 +86,9 @@ class Manifest(Stored):
 
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
-    """The settings that differ, with both values; empty if none does."""
-    changed = [key for key in wanted if stored.get(key) != wanted[key]]
-    return "; ".join(f"{key} was {stored.get(key)!r} and is now {wanted[key]!r}" for key in changed)
+    """The settings that differ, with both values; empty if none does. An older release may not have stored all."""
+    changed = [key for key in wanted if key in stored and stored[key] != wanted[key]]
+    return "; ".join(f"{key} was {stored[key]!r} and is now {wanted[key]!r}" for key in changed)
 
 
 def check_files(folder: Location, sizes: Mapping[str, int], command: str) -> None:

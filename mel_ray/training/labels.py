@@ -9,10 +9,11 @@ from itertools import chain
 
 from mel_ray.errors import MelRayError
 from mel_ray.hashes import hash_fraction
-from mel_ray.io.raw import ReadOptions, Record, Reject, check_reject_budget, parse_records
+from mel_ray.io.raw import Record, Reject, check_reject_budget, parse_records
 from mel_ray.io.scans import InputFiles, Scan
+from mel_ray.records.columns import ReadOptions
 from mel_ray.records.documents import Document, parse_document
-from mel_ray.records.fields import NIL
+from mel_ray.records.fields import NIL, without_float_ending
 from mel_ray.training.encoder.pool import PoolEntity, find_labelled
 
 log = logging.getLogger(__name__)
@@ -78,6 +79,11 @@ def usable_labels(scan: Scan, kb: InputFiles, train: Tally, dev: Tally) -> dict[
     labelled = find_labelled(scan, kb, [*train.labels, *dev.labels])
     unknown = Counter({gold: count for gold, count in train.labels.items() if gold != NIL and gold not in labelled})
     example = f", such as {min(unknown)!r}" if unknown else ""
+    if floats := find_labelled(scan, kb, set(map(without_float_ending, unknown)) - set(unknown)) if unknown else {}:
+        raise MelRayError(
+            f"The label for {min(floats)!r} ends in .0, as pandas writes whole numbers in a column with gaps. "
+            "Save the labels as text, or as Int64."
+        )
     if not any(gold in labelled for gold in train.labels):
         raise MelRayError(
             f"The training documents have no usable label: {train.labels[NIL]:,} mentions are NIL and "

@@ -10,21 +10,20 @@ _NEGLIGIBLE = -20.0
 
 @compiled_in_place
 def _multiply(left: Floats, right: Floats, out: Floats, column: int) -> None:
-    """`out = left @ right` in sixteen columns. Eight rows at a time keep the multipliers busy."""
+    """`out = left @ right` in sixteen columns. The sums of six rows just fit AVX2's registers."""
     last = len(left) - 1
-    for row in range(0, len(left), 8):
+    for row in range(0, len(left), 6):
         # Past the end, the last row is worked out again.
         a, b, c, d = row, min(row + 1, last), min(row + 2, last), min(row + 3, last)
-        e, f, g, h = min(row + 4, last), min(row + 5, last), min(row + 6, last), min(row + 7, last)
-        sa = sb = sc = sd = se = sf = sg = sh = full(0)
+        e, f = min(row + 4, last), min(row + 5, last)
+        sa = sb = sc = sd = se = sf = full(0)
         for k in range(left.shape[1]):
             by = load(right, k, column)
             sa, sb = sa + full(left[a, k]) * by, sb + full(left[b, k]) * by
             sc, sd = sc + full(left[c, k]) * by, sd + full(left[d, k]) * by
             se, sf = se + full(left[e, k]) * by, sf + full(left[f, k]) * by
-            sg, sh = sg + full(left[g, k]) * by, sh + full(left[h, k]) * by
-        for own, total in ((a, sa), (b, sb), (c, sc), (d, sd), (e, se), (f, sf), (g, sg), (h, sh)):
-            store(out, own, column, total)
+        for done, total in ((a, sa), (b, sb), (c, sc), (d, sd), (e, se), (f, sf)):
+            store(out, done, column, total)
 
 
 @compiled_in_place

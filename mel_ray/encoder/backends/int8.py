@@ -25,6 +25,7 @@ def supports(config: dict[str, Any]) -> bool:
         and config.get("hidden_act") == "gelu"
         and config.get("position_embedding_type", "absolute") == "absolute"
         and config["hidden_size"] // config["num_attention_heads"] % LANES == 0
+        and config["intermediate_size"] % LANES == 0
     )
 
 

@@ -1,4 +1,4 @@
-"""The int8 matrix products, which libraries do: oneDNN on x86, and ONNX Runtime on ARM."""
+"""The int8 matrix product that suits this CPU: oneDNN's on x86, ours with AVX2 alone, and ONNX Runtime's on ARM."""
 
 import os
 import platform
@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mel_ray.encoder.backends.avx2 import packed_product
 from mel_ray.ragged import Floats
 
 Bytes = NDArray[np.uint8]
@@ -21,11 +22,19 @@ Library = Callable[[Tensor, Tensor], Product]
 ZERO = 128
 
 
+def _offsets(weights_OI: Tensor, scales_O: Tensor) -> Tensor:
+    """Adding these afterwards is quicker than subtracting the zero point from the rows."""
+    return -ZERO * weights_OI.sum(1, dtype=torch.float32) * scales_O
+
+
+def avx2(weights_OI: Tensor, scales_O: Tensor) -> Product:
+    return packed_product(weights_OI, scales_O, _offsets(weights_OI, scales_O))
+
+
 def onednn(weights_OI: Tensor, scales_O: Tensor) -> Product:
     packed = torch.ops.onednn.qlinear_prepack(weights_OI, None)
     zeros_O = torch.zeros(len(weights_OI), dtype=torch.long)
-    # Quicker than telling oneDNN the rows' zero point.
-    offsets_O = -ZERO * weights_OI.sum(1, dtype=torch.float32) * scales_O
+    offsets_O = _offsets(weights_OI, scales_O)
     return lambda rows: torch.ops.onednn.qlinear_pointwise(
         torch.from_numpy(rows), 1.0, 0, packed, scales_O, zeros_O, offsets_O, 1.0, 0, torch.float32, "none", [], ""
     ).numpy()
@@ -59,8 +68,9 @@ def onnx_runtime(weights_OI: Tensor, scales_O: Tensor) -> Product:
 
 def best_library() -> Library | None:
     """None where float32 is likely to be faster: without AVX2, and on Apple's chips with their matrix unit."""
-    if torch.cpu.get_capabilities().get("avx2"):
-        return onednn
+    if (capabilities := torch.cpu.get_capabilities()).get("avx2"):
+        has_avx512 = capabilities.get("avx512_bw") and os.environ.get("ONEDNN_MAX_CPU_ISA") != "AVX2"
+        return onednn if has_avx512 or largest_weight(onednn) == 127 else avx2
     return onnx_runtime if (sys.platform, platform.machine()) == ("linux", "aarch64") else None
 
 

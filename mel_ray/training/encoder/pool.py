@@ -8,9 +8,10 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from mel_ray.hashes import hash_fraction
-from mel_ray.io.raw import ReadOptions, Record, parse_records
+from mel_ray.io.raw import Record, parse_records
 from mel_ray.io.scans import InputFiles, Scan
 from mel_ray.names.keys import native_key
+from mel_ray.records.columns import ReadOptions
 from mel_ray.records.entities import Entity, parse_entity, unqualified
 
 

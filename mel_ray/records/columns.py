@@ -1,0 +1,90 @@
+"""Which of a user's columns are read, and as which of our fields."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, Literal, NamedTuple
+
+from mel_ray.records.fields import header_key
+from mel_ray.settings import DOCUMENT_FIELDS, ENTITY_FIELDS, JobSettings
+
+Kind = Literal["documents", "entities"]
+
+ALIAS_COLUMNS = ("alias", "synonyms", "synonym", "aka", "alt_names", "alternate_names", "alternative_names")
+OFFSET_COLUMNS = {"start": "start_char", "end": "end_char"}
+_FIELDS = {
+    "entities": frozenset({*ENTITY_FIELDS, *ALIAS_COLUMNS, "type"}),
+    "documents": frozenset({*DOCUMENT_FIELDS, *OFFSET_COLUMNS.values(), "ents"} - {"entity"}),
+}
+_NAMES_COLUMN = re.compile(r"names?([._:])(([a-z]{2,3})(?:[-_][a-z]{2,4})?)")
+# Indonesian and Sardinian, but hardly ever in a table's header.
+_NO_LANGUAGES = ("name_id", "name_src")
+
+
+@lru_cache(maxsize=4096)
+def language_of_names(column: str) -> str | None:
+    """ "de" for `name_de`, and None for `name_url`."""
+    if not (match := _NAMES_COLUMN.fullmatch(column)) or column in _NO_LANGUAGES:
+        return None
+    from babel import Locale
+    from babel.core import get_global
+
+    code, known = match[3], Locale("en").languages
+    return (
+        match[2] if code in known or get_global("language_aliases").get(code, "").partition("_")[0] in known else None
+    )
+
+
+class ColumnUse(NamedTuple):
+    used: list[str]
+    unused: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    kind: Kind = "documents"
+    encoding: str = "utf-8"
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """Our field -> the user's column."""
+    remembered: Mapping[str, str] = field(default_factory=dict)
+    """The same, from an earlier job. It holds for the files that have such a column."""
+    keep: Sequence[str] = ()
+    labelled: bool = False
+    """Whether gold labels are read. Linking never sees them."""
+
+    @classmethod
+    def of_kb(cls, settings: JobSettings) -> "ReadOptions":
+        return cls(kind="entities", encoding=settings.kb_encoding, columns=settings.kb_columns)
+
+    @cached_property
+    def kept_keys(self) -> frozenset[str]:
+        return frozenset(map(header_key, self.keep))
+
+    def mapping(self, keys: Collection[str]) -> dict[str, str]:
+        """For a record with these `header_key`s."""
+        remembered = {ours: key for ours, theirs in self.remembered.items() if (key := header_key(theirs)) in keys}
+        return remembered | {ours: header_key(theirs) for ours, theirs in self.columns.items()}
+
+    def _is_field(self, key: str) -> bool:
+        if self.kind == "entities":
+            return key in _FIELDS["entities"] or bool(language_of_names(key))
+        return key in _FIELDS["documents"] or (self.labelled and key == "entity")
+
+    def select(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        """The values that the job reads, under our fields' names and the kept columns' keys."""
+        values = {header_key(column): value for column, value in record.items()}
+        mapping = self.mapping(values)
+        taken = {*mapping, *mapping.values()}
+        fields = {
+            key: value
+            for key, value in values.items()
+            if (key in self.kept_keys and key not in mapping) or (key not in taken and self._is_field(key))
+        }
+        return fields | {ours: values[key] for ours, key in mapping.items() if key in values}
+
+    def use_of(self, columns: Iterable[str]) -> ColumnUse:
+        named = {column: column for column in sorted(columns) if column.strip()}
+        used = set(self.select(named).values())
+        keys = set(map(header_key, used))
+        return ColumnUse(sorted(used), [column for column in named if header_key(column) not in keys])
