@@ -15,13 +15,15 @@ import typer
 from mel_ray.candidates.priors import Priors, count_links
 from mel_ray.model.folder import SHIPPED
 from mel_ray.ranking.ranker import Ranker
+from mel_ray.ranking.survey import Survey
 from mel_ray.records.documents import Document
 from mel_ray.training.augmentation import rewritten
 from mel_ray.training.ranker.fit import TrainingBatch, fit_ranker
 from mel_ray.training.ranker.refit import refit_schedule
 from recipes.candidate_cache import CandidateCache
+from recipes.labelled_sets import LabelledSet
 from recipes.rankers import SCHEDULE, fit
-from recipes.training_sets import LabelledSet, training_sets
+from recipes.training_sets import training_sets
 from recipes.workspace import BENCHMARKS, DEFAULT_WORK, Workspace, markdown
 
 FEATURE_CLASSES = {
@@ -46,7 +48,7 @@ def accuracy_by_language(batches: list[TrainingBatch], ranker: Ranker) -> dict[s
     right = defaultdict(list)
     for batch in batches:
         batch.linker.ranker = ranker
-        links = batch.linker.rank(batch.candidates, "labelled").to_pydict()
+        links = batch.linker.rank(batch.candidates, Survey.blank(ranker), "labelled").to_pydict()
         for mention, lang, answer in zip(batch.candidates.mentions, links["lang"], links["entity_id"], strict=True):
             if mention.entity:
                 right[lang].append(mention.entity == answer)
@@ -87,7 +89,7 @@ def encoders(space: Workspace) -> None:
 def _without(cached: CandidateCache, benchmark: str) -> Ranker:
     file = cached.space.work / "results" / f"ranker-without-{benchmark}.safetensors"
     if not file.exists():
-        fit([cached], leave_out=benchmark).save(file)
+        fit(cached, leave_out=benchmark).save(file)
     return Ranker.load(file)
 
 

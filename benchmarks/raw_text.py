@@ -41,7 +41,7 @@ def clustering(space: Workspace, split: str) -> dict:
     removed = {entity.id for entity in space.entities("bible") if hash_fraction(entity.id, 7) < _REMOVED_SHARE}
     kb = space.kb_file("bible-thinned", lambda: (one for one in space.entities("bible") if one.id not in removed))
     links, documents = space.work / "raw" / f"thinned-{split}", space.data / "bible" / split
-    # EncoderConfig context would take most of the time, and decides among namesakes rather than about NIL.
+    # Encoding the context would take most of the time, and decides among namesakes rather than about NIL.
     mel_ray("link", documents, "--kb", kb, "--out", links, "--overwrite", "--set", "context=none")
     table = pq.read_table(links)
     groups = cluster(nil_names(table.to_batches()), NameModel.load(Model.named(NO_ENCODER).name_model))

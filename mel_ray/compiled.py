@@ -20,3 +20,8 @@ def compiled(function: Function) -> Function:
 def compiled_in_place(function: Function) -> Function:
     """For a function that allocates nothing: it then skips reference counting for its many array views."""
     return cast(Function, numba.njit(function, fastmath=_REORDERED, _nrt=False, **_OPTIONS))
+
+
+def inlined(function: Function) -> Function:
+    """For a helper that returns a slice, which `compiled_in_place` does not allow."""
+    return cast(Function, numba.njit(inline="always")(function))

@@ -94,7 +94,7 @@ class IndexSettings(JobSettings):
 class LinkOptions(Settings):
     """What decides the links, given the documents and the index."""
 
-    nil_rate: float | None = Field(None, gt=0, lt=1)
+    nil_rate: float | None = Field(None, ge=0, lt=1)
     top_k: int = Field(10, ge=1, le=100)
     dense_k: int = Field(12, ge=1, le=1000)
     context: Literal["auto", "all", "none"] = "auto"
@@ -110,6 +110,7 @@ class LinkSettings(JobSettings, LinkOptions):
     documents: Texts = Field(min_length=1)
     index: str | None = None
     kb: Texts = []
+    survey: bool = True
     shard_mode: ShardMode = "auto"
     part_kib: int = Field(128, ge=1, le=65536)
 

@@ -2,28 +2,36 @@
 
 import pickle
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mel_ray.candidates.batch import Candidates
 from mel_ray.candidates.priors import Priors
 from mel_ray.encoder.encoder import Encoder
-from mel_ray.hashes import text_hash, text_hashes
+from mel_ray.hashes import hash_fraction, text_hash, text_hashes
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.linker import Linker
 from mel_ray.model.folder import Model
 from mel_ray.ragged import Halves
 from mel_ray.records.batches import mention_batches
+from mel_ray.records.fields import NIL
 from mel_ray.records.spans import Span
 from mel_ray.settings import LinkOptions
 from mel_ray.storage.location import Location
 from mel_ray.training.augmentation import respelled
 from mel_ray.training.ranker.fit import TrainingBatch
 from mel_ray.training.ranker.folds import folds_with_priors
-from recipes.training_sets import LabelledSet
+from recipes.labelled_sets import LabelledSet
 from recipes.workspace import ENCODERS, Workspace
+
+_NIL_SHARE = 0.25
+# Where a match is as hard to see as no match, the survey cannot find the rate. Few such corpora have many NILs.
+_NIL_SHARES = {"translated": 0.08, "dbp15k": 0.12, "taxonomy": 0.15}
+_MAX_NIL_WEIGHT = 5
 
 
 class CachingEncoder:
@@ -49,6 +57,20 @@ class CachingEncoder:
 
     def save(self) -> None:
         self._file.write_bytes(pickle.dumps(self._vectors))
+
+
+def _without_some(candidates: Candidates, share: float) -> Candidates:
+    """As if the knowledge base lacked this share of its entities, where they are the answer."""
+    gone = [bool(mention.entity) and hash_fraction(str(mention.entity)) < share for mention in candidates.mentions]
+    labels = text_hashes(mention.entity or "" for mention in candidates.mentions)
+    dropped = np.array(gone)[candidates.mention_index] & (
+        candidates.column("id_hash") == labels[candidates.mention_index]
+    )
+    mentions = [
+        mention._replace(entity=NIL) if is_gone else mention
+        for mention, is_gone in zip(candidates.mentions, gone, strict=True)
+    ]
+    return replace(candidates.only(~dropped), mentions=mentions)
 
 
 class CandidateCache:
@@ -79,13 +101,20 @@ class CandidateCache:
                 for batch in mention_batches(respelled(documents, 0) if labelled.respelled else documents)
             ]
             file.write_bytes(pickle.dumps(gathered))
-        distinct = sum(
-            len({document.surface(mention) for mention in document.mentions or () if mention.entity})
-            for document in labelled.documents
-        )
+        gathered = [_without_some(each, labelled.dropped_share) for each in pickle.loads(file.read_bytes())]
+        labels = {
+            (each.documents[number].id, surface.native): mention.entity
+            for each in gathered
+            for number, surface, mention in zip(each.document_index, each.surfaces, each.mentions, strict=True)
+            if mention.entity
+        }
+        nil = sum(label == NIL for label in labels.values())
+        known = len(labels) - nil
+        share = _NIL_SHARES.get(labelled.kind, _NIL_SHARE)
+        nil_weight = min(share / (1 - share) * known / nil, _MAX_NIL_WEIGHT) if nil and known else 1.0
+        weight = labelled.weight / (known + nil * nil_weight)
         return [
-            TrainingBatch(linker=linker, candidates=candidates, weight=labelled.weight / distinct)
-            for candidates in pickle.loads(file.read_bytes())
+            TrainingBatch(linker=linker, candidates=each, weight=weight, nil_weight=nil_weight) for each in gathered
         ]
 
     def save(self) -> None:

@@ -1,45 +1,60 @@
 """Rebuilds the shipped rankers: python -m recipes.rankers DATA"""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from fnmatch import fnmatchcase
 from pathlib import Path
 
+import torch
 import typer
 
 from mel_ray.model.folder import SHIPPED
 from mel_ray.ranking.ranker import Ranker
 from mel_ray.training.ranker.fit import Schedule, fit_ranker
 from recipes.candidate_cache import CandidateCache
+from recipes.labelled_sets import LabelledSet
 from recipes.training_sets import training_sets
 from recipes.workspace import DEFAULT_WORK, Workspace
 
-SCHEDULE = Schedule(steps=4000, learning_rate=8e-3, decay=4e-5)
+SCHEDULE = Schedule(steps=8000, learning_rate=8e-3, decay=7e-5)
 ENCODER_SCALE = ("cosine", "context_cosine")
-ENCODER_AT_ALL = (*ENCODER_SCALE, "dense", "context_dense")
+ENCODER_AT_ALL = (*ENCODER_SCALE, "dense", "meaning", "context_dense", "context_fit")
+# Some of each kind. With the others, encoding would take hours.
+_FOR_LABSE = (
+    "translated-*", "titles", "dbp15k-zh", "names-*", "table-*", "near-*", "bible-respelled", "bible-cells", "*-[a-d]",
+    "autofj-[A-H]*", "taxonomy-1500", "products-[02]", "contrasts-*0", "in-passing", "sole-namesakes", "few-*",
+    "surnames-*",
+)  # fmt: skip
+
+
+def labse_reads(labelled: LabelledSet) -> bool:
+    return any(fnmatchcase(labelled.name, pattern) for pattern in _FOR_LABSE)
 
 
 def fit(
-    caches: Sequence[CandidateCache], without: Collection[str] = (), seed: int = 0, leave_out: str | None = None
+    cache: CandidateCache,
+    without: Collection[str] = ENCODER_SCALE,
+    leave_out: str | None = None,
+    labse: CandidateCache | None = None,
 ) -> Ranker:
-    sets = [labelled for labelled in training_sets(caches[0].space) if labelled.benchmark != leave_out]
-    batches = [batch for cache in caches for labelled in sets for batch in cache.batches(labelled)]
-    ranker = fit_ranker(batches, SCHEDULE, without=without, seed=seed)
-    for cache in caches:
-        cache.save()
+    """With `labse`, that encoder reads some of the sets instead."""
+    sets = [labelled for labelled in training_sets(cache.space) if labelled.kind != leave_out]
+    batches = [batch for one in sets for batch in (labse if labse and labse_reads(one) else cache).batches(one)]
+    ranker = fit_ranker(batches, SCHEDULE, without=without)
+    for each in filter(None, (cache, labse)):
+        each.save()
     return ranker
 
 
 def main(data: Path, work: Path = DEFAULT_WORK, only: list[str] | None = None) -> None:
-    caches = {name: CandidateCache(Workspace(data, work), name) for name in ("labse", "minilm", "names")}
-    # LaBSE's seed is the better of two on dev.
+    space = Workspace(data, work)
+    torch.set_flush_denormal(True)  # Weights that decay to nothing would slow each step.
     recipes = {
-        "labse": (["labse"], (), 1),
-        "minilm": (["minilm"], (), 0),
-        "any": (["labse", "minilm"], ENCODER_SCALE, 0),
-        "names": (["names"], ENCODER_AT_ALL, 0),
+        "minilm": lambda: fit(CandidateCache(space, "minilm")),
+        "any": lambda: fit(CandidateCache(space, "minilm"), labse=CandidateCache(space, "labse")),
+        "names": lambda: fit(CandidateCache(space, "names"), ENCODER_AT_ALL),
     }
     for name in only or recipes:
-        encoders, without, seed = recipes[name]
-        fit([caches[encoder] for encoder in encoders], without, seed).save(SHIPPED / f"ranker-{name}.safetensors")
+        recipes[name]().save(SHIPPED / f"ranker-{name}.safetensors")
         print(f"Wrote ranker-{name}.safetensors")
 
 

@@ -7,7 +7,7 @@ import pickle
 import random
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import SequenceMatcher
 from functools import cache, partial
 
@@ -19,24 +19,15 @@ from mel_ray.records.entities import Entity, unqualified
 from mel_ray.records.fields import NIL
 from mel_ray.storage.location import Location
 from mel_ray.training.augmentation import respell
+from recipes.contrast_sets import contrast_sets
+from recipes.labelled_sets import LabelledSet
 from recipes.name_model import benchmarked_ids, kept_for_the_ranker
+from recipes.sense_sets import sense_sets
+from recipes.table_sets import table_sets
 from recipes.workspace import Workspace
 
 _TABLES = (10, 20, 40, 80, 160, 1000, 2000)
 _SMALL_KBS = (12, 30, 60, 150, 400, 3000)
-
-
-@dataclass(frozen=True)
-class LabelledSet:
-    name: str
-    benchmark: str
-    """A ranker that is fitted without this benchmark leaves the set out."""
-    kb: str
-    documents: Sequence[Document]
-    weight: float
-    with_priors: bool = False
-    hidden: tuple[str, ...] = ()
-    respelled: bool = False
 
 
 def _names_alone(entities: Sequence[Entity]) -> list[Entity]:
@@ -111,7 +102,7 @@ def _table_sets(space: Workspace, wikidata: dict[str, Entity], rng: random.Rando
         documents = [
             _typed_name(entity, position < size, rng) for position, entity in enumerate(drawn) for _ in range(rounds)
         ]
-        yield LabelledSet(f"table-{size}", "", f"table-{size}", documents, 0.25 if size >= 1000 else 0.08)
+        yield LabelledSet(f"table-{size}", "names", f"table-{size}", documents, 0.25 if size >= 1000 else 0.08)
 
 
 def _near_miss_sets(space: Workspace, wikidata: dict[str, Entity], rng: random.Random) -> Iterator[LabelledSet]:
@@ -135,7 +126,7 @@ def _near_miss_sets(space: Workspace, wikidata: dict[str, Entity], rng: random.R
             for entity in strangers
             if unqualified(entity.name).casefold() not in names
         ]
-        yield LabelledSet(f"near-{kb}", "", kb, documents, 0.03)
+        yield LabelledSet(f"near-{kb}", "names", kb, documents, 0.03)
 
 
 def _bare_name(entity: Entity, known: bool, rng: random.Random) -> Document:
@@ -160,11 +151,11 @@ def _name_sets(space: Workspace, wikidata: dict[str, Entity], rng: random.Random
         space.kb_file(f"names-{size}", partial(_names_alone, known + filler))
         documents = [_bare_name(entity, True, rng) for entity in known * (4 if size < 1000 else 1)]
         documents += (_bare_name(entity, False, rng) for entity in asked[len(known) :])
-        yield LabelledSet(f"names-{size}", "", f"names-{size}", documents, 0.4 if size > 1000 else 0.05)
+        yield LabelledSet(f"names-{size}", "names", f"names-{size}", documents, 0.4 if size > 1000 else 0.05)
     asked = translated[:5000]
     documents = [_bare_name(entity, position % 6 > 0, rng) for position, entity in enumerate(asked)]
     yield LabelledSet(
-        "names", "", "wikidata-no-names", documents, 1.2, hidden=tuple(entity.id for entity in asked[::6])
+        "names", "names", "wikidata-no-names", documents, 1.2, hidden=tuple(entity.id for entity in asked[::6])
     )
 
 
@@ -191,7 +182,11 @@ def _translated_sets(space: Workspace, wikidata: dict[str, Entity], rng: random.
             for doc in (_bare_name(entity, entity.id not in missing, rng) for _ in range(2))
         }
         yield LabelledSet(
-            f"translated-{size}", "", f"translated-{size}", list(documents.values()), 2 if size > 2000 else 0.4
+            f"translated-{size}",
+            "translated",
+            f"translated-{size}",
+            list(documents.values()),
+            2 if size > 2000 else 0.4,
         )
 
 
@@ -214,7 +209,7 @@ def _title_set(space: Workspace, wikidata: dict[str, Entity], rng: random.Random
         )
         for entity_id, text in titles
     ]
-    return LabelledSet("titles", "", "translated-25000", documents, 2, hidden=tuple(sorted(hidden)))
+    return LabelledSet("titles", "translated", "translated-25000", documents, 2, hidden=tuple(sorted(hidden)))
 
 
 def _namesake_set(space: Workspace, wikidata: dict[str, Entity], rng: random.Random) -> LabelledSet:
@@ -305,24 +300,28 @@ def _make_sets(space: Workspace) -> list[LabelledSet]:
         for document in space.documents("hipe", "train")
         if not document.id.startswith("hipe2020")
     ]
+    spare = [entity for entity in wikidata.values() if entity.id not in benchmarked_ids(space.data)]
     sets = list(_name_sets(space, wikidata, rng)) + list(_domain_sets(space, wikidata, rng))
     sets += _table_sets(space, wikidata, rng)
     for benchmark, kb, documents in (("wikipedia", "wikidata", articles), ("bible", "bible", bible)):
         sets.append(LabelledSet(f"{benchmark}-cells", benchmark, kb, _cells(documents, 2000, rng), 0.2))
         sets.append(LabelledSet(f"{benchmark}-sentences", benchmark, kb, _sentences(documents, 1500, rng), 0.2))
     for name, benchmark, kb, documents, weight in (
-        ("bible", "bible", "bible", bible, 0.5),
-        ("bible-respelled", "bible", "bible", bible, 0.5),
-        ("wikipedia", "wikipedia", "wikidata", articles, 1.0),
-        ("wikipedia-no-names", "wikipedia", "wikidata-no-names", articles, 1.0),
-        ("hipe", "hipe", "wikidata", newspapers, 1.0),
+        ("bible", "bible", "bible", bible[::2], 1.0),
+        ("bible-respelled", "bible", "bible", bible[1::2], 1.4),
+        ("wikipedia", "wikipedia", "wikidata", articles[::3], 1.8),
+        ("wikipedia-no-names", "wikipedia", "wikidata-no-names", articles[1::4], 1.0),
+        ("hipe", "hipe", "wikidata", newspapers, 1.4),
     ):
         plain = LabelledSet(name, benchmark, kb, documents, weight, respelled=name.endswith("respelled"))
-        sets += [plain, replace(plain, name=f"{name}-priors", weight=weight / 3, with_priors=True)]
+        sets += [plain, replace(plain, name=f"{name}-priors", weight=weight / 2, with_priors=True)]
     return [
         *sets,
         *_translated_sets(space, wikidata, rng),
         _namesake_set(space, wikidata, rng),
         *_near_miss_sets(space, wikidata, rng),
         _title_set(space, wikidata, random.Random(0)),
+        *table_sets(space, wikidata, random.Random(0)),
+        *contrast_sets(space, spare, random.Random(0)),
+        *sense_sets(space, wikidata, random.Random(0)),
     ]

@@ -127,6 +127,7 @@ def test_update_adds_changes_and_removes_while_a_reader_keeps_its_version(cli, t
         (("henry vii", "henry viii"), 2),
         (("jane smith", "john smith"), 2),
         (("university of leeds", "university of leiden"), 2),
+        (("austria", "australia"), 2),
         (("mohammed salah", "muhammad salah"), 1),
     ],
 )

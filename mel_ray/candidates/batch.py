@@ -1,7 +1,7 @@
 """The candidates of every mention in a batch of documents."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,14 +20,14 @@ from mel_ray.records.links import SOURCE_BITS
 _NAMESAKE_MARGIN = 0.03
 
 
-def _feature(name_features: Halves, name: str) -> Floats:
+def name_feature(name_features: Halves, name: str) -> Floats:
     return name_features[:, NAME_FEATURES.index(name)].astype(np.float32)
 
 
 def name_similarity(name_features: Halves) -> Floats:
     """A rough score from 0 to 1, for choices that come before the ranker."""
     exact, trimmed, ratio, spelling = (
-        _feature(name_features, name) for name in ("exact", "exact_trimmed", "ratio", "spelling_cosine")
+        name_feature(name_features, name) for name in ("exact", "exact_trimmed", "ratio", "spelling_cosine")
     )
     similarity: Floats = np.maximum(np.maximum(exact, trimmed), (ratio + 2 * spelling) / 3)
     return similarity
@@ -49,6 +49,7 @@ class Candidates:
     """An earlier mention that this one seems to shorten, or -1."""
     contexts: ContextVectors | None
     """Present if a trained encoder retrieved with them."""
+    chance_cosines: Floats
 
     # By pair.
     mention_index: Ints
@@ -74,8 +75,13 @@ class Candidates:
         """The pairs whose name matches about as well as their mention's best."""
         return self.similarity >= self.maxima(self.similarity)[self.mention_index] - _NAMESAKE_MARGIN
 
+    def only(self, kept: Flags) -> "Candidates":
+        """With just these pairs."""
+        by_pair = ("mention_index", "entities", "sources", "name_features", "rows")
+        return replace(self, **{name: getattr(self, name)[kept] for name in by_pair})
+
     def name_feature(self, name: str) -> Floats:
-        return _feature(self.name_features, name)
+        return name_feature(self.name_features, name)
 
     def proposed_by(self, source: str) -> Flags:
         return self.sources & SOURCE_BITS[source] > 0

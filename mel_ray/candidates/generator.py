@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mel_ray.candidates.batch import Candidates, name_similarity
+from mel_ray.candidates.batch import Candidates, name_feature, name_similarity
 from mel_ray.candidates.contexts import encode_contexts
 from mel_ray.candidates.full_names import find_full_names, inherited_pairs
 from mel_ray.candidates.pairs import Pairs
 from mel_ray.candidates.priors import Priors
-from mel_ray.candidates.shortlists import Shortlists
+from mel_ray.candidates.shortlists import Shortlist, Shortlists
 from mel_ray.encoder.encoder import Encoder
 from mel_ray.index.shard import VectorQuery
 from mel_ray.index.sharded import ShardedIndex
@@ -28,14 +28,29 @@ class CandidateGenerator:
         self._index, self._encoder, self._dense_k, self._timer = index, encoder, dense_k, timer
         self._shortlists = Shortlists(index, name_model, encoder, dense_k, timer)
 
+    def _shortlists_of(self, documents: Sequence[Document]) -> list[Shortlist]:
+        """A defined abbreviation stands for its long form, unless the knowledge base knows it by itself alone."""
+        written = [
+            (document, document.surface(mention)) for document in documents for mention in document.mentions or ()
+        ]
+        shortlists = self._shortlists([text for _, text in written])
+        defined = {
+            n: document.definitions[text] for n, (document, text) in enumerate(written) if text in document.definitions
+        }
+        for number, long in zip(defined, self._shortlists(list(defined.values())), strict=True):
+            if (
+                name_feature(long.name_features, "exact").any()
+                or not name_feature(shortlists[number].name_features, "exact_primary").any()
+            ):
+                shortlists[number] = long
+        return shortlists
+
     def __call__(self, documents: Sequence[Document], priors: Priors | None) -> Candidates:
         """The documents must hold at least one mention."""
         index, encoder = self._index, self._encoder
         mentions = [mention for document in documents for mention in document.mentions or ()]
         document_index = np.repeat(np.arange(len(documents)), [len(document.mentions or ()) for document in documents])
-        shortlists = self._shortlists(
-            [document.surface(mention) for document in documents for mention in document.mentions or ()]
-        )
+        shortlists = self._shortlists_of(documents)
         surfaces = [shortlist.surface for shortlist in shortlists]
         surface_terms = whole_terms([surface.native for surface in surfaces])
         full_names = find_full_names(surfaces, document_index.tolist())
@@ -72,6 +87,7 @@ class CandidateGenerator:
             surface_terms=surface_terms,
             full_names=full_names,
             contexts=contexts,
+            chance_cosines=np.array([shortlist.chance_cosine for shortlist in shortlists], np.float32),
             **pairs._asdict(),
             name_features=features[feature_rows],
             rows=rows,

@@ -8,7 +8,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from mel_ray.candidates.retrievers import retrieve
-from mel_ray.candidates.surfaces import Surface, without_attached_prefixes
+from mel_ray.candidates.surfaces import Surface, surfaces_of
 from mel_ray.encoder.encoder import Encoder
 from mel_ray.index.shard import SurfaceArrays
 from mel_ray.index.sharded import ShardedIndex
@@ -28,6 +28,8 @@ class Shortlist(NamedTuple):
     entities: Ints
     sources: Ints
     name_features: Halves
+    chance_cosine: float
+    """Of `name_vector` with a random entity's name."""
 
 
 class Shortlists:
@@ -41,7 +43,7 @@ class Shortlists:
     def __call__(self, texts: Sequence[str]) -> list[Shortlist]:
         known = {text: self._cache[text] for text in texts if text in self._cache}
         if new := [text for text in dict.fromkeys(texts) if text not in known]:
-            surfaces = without_attached_prefixes(self._index, list(map(Surface.of, new)))
+            surfaces = surfaces_of(self._index, new)
             made = dict(zip(new, self._look_up(surfaces), strict=True))
             self._cache.update(made)
             known |= made
@@ -65,12 +67,16 @@ class Shortlists:
     def _arrays(self, surfaces: Sequence[Surface], spellings: Halves, names: Halves) -> SurfaceArrays:
         romans, index = [surface.roman for surface in surfaces], self._index
         words, letters = terms.name_words(romans), Ragged.of_code_points(romans)
+        whole = Ragged.of_code_points([surface.whole_roman for surface in surfaces])
         idf = np.log1p(index.names / (index.count(words.values) + 1)) / np.log1p(index.names)
         return SurfaceArrays(
             letters=Ragged(letters.values.astype(np.uint8), letters.offsets),
             exact=terms.whole_terms([surface.native for surface in surfaces]),
             scripts=np.array([surface.script for surface in surfaces], np.uint8),
             word_rarity=Ragged(idf.astype(np.float32), words.offsets),
+            whole_letters=Ragged(whole.values.astype(np.uint8), whole.offsets),
+            han=terms.han_characters([surface.native for surface in surfaces]),
+            rarity=index.rarity,
             spellings=spellings.astype(np.float32),
             names=names.astype(np.float32) if self._encoder else None,
         )
@@ -92,6 +98,12 @@ class Shortlists:
         features = self._compare(pairs.entities, pairs.mention_index, arrays)
         offsets = offsets_of(np.bincount(pairs.mention_index, minlength=len(surfaces)))
         slices = (slice(*bounds) for bounds in pairwise(offsets))
+        background = self._index.background.names if self._encoder else names[:0]
+        chances = (
+            arrays.names @ background.sum(0) / (len(background) + 1)
+            if arrays.names is not None
+            else np.zeros(len(names))
+        )
         # Copies, so that one cached surface does not keep its whole batch alive.
         return [
             Shortlist(
@@ -101,6 +113,9 @@ class Shortlists:
                 pairs.entities[rows].copy(),
                 pairs.sources[rows].copy(),
                 features[rows].copy(),
+                chance,
             )
-            for surface, spelling, name, rows in zip(surfaces, spellings, names, slices, strict=True)
+            for surface, spelling, name, rows, chance in zip(
+                surfaces, spellings, names, slices, chances.tolist(), strict=True
+            )
         ]

@@ -1,15 +1,32 @@
 """A mention's text in the forms that retrievers search for."""
 
-from collections.abc import Sequence
+import html
+import re
+from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import NamedTuple
 
 from mel_ray.encoder.tokens import readable_name
 from mel_ray.index.sharded import ShardedIndex
-from mel_ray.names.keys import native_key, roman_key, script_of, without_prefixes
+from mel_ray.names.keys import (
+    KEY_CHARACTERS,
+    SCRIPTS,
+    han_converters,
+    native_key,
+    roman_key,
+    script_of,
+    without_prefixes,
+)
+from mel_ray.names.overlap import MAX_LETTERS
 from mel_ray.names.terms import whole_terms
+from mel_ray.names.tokens import legal_forms
 
 _MAX_CHARACTERS = 400
+_HTML_ENTITY = re.compile(r"&#?\w+;")
+_TAG = re.compile(r"[#@]([^\W\d_]\w+)")
+_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z\d])|(?<=[A-Z])(?=[A-Z][a-z])|_")
+_DOTTED = re.compile(r"(?:[^\W\d_]\. ?)+[^\W\d_]\.?")
+_AFTER_APOSTROPHE = re.compile(r"(?<=\w\w)['’][^\W\d]{1,4}$")
 
 
 class Surface(NamedTuple):
@@ -18,21 +35,53 @@ class Surface(NamedTuple):
     native: str
     roman: str
     script: int
+    whole_native: str
+    whole_roman: str
+    """The last two are not cut to the length of a key."""
 
     @classmethod
     def of(cls, mention: str) -> "Surface":
-        native = native_key(mention)
-        return cls(readable_name(mention[:_MAX_CHARACTERS]), native, roman_key(native), script_of(native))
+        native, text = native_key(mention), readable_name(mention[:_MAX_CHARACTERS])
+        roman = roman_key(native)
+        if max(len(native), len(roman)) < KEY_CHARACTERS:
+            return cls(text, native, roman, script_of(native), native, roman)
+        whole = native_key(mention, MAX_LETTERS)
+        return cls(text, native, roman, script_of(native), whole, roman_key(whole, MAX_LETTERS))
 
 
-def without_attached_prefixes(index: ShardedIndex, surfaces: Sequence[Surface]) -> list[Surface]:
-    """Drops an Arabic or Hebrew prefix, but only if the knowledge base has the name without it and not with it."""
-    stems = {surface.native: without_prefixes(surface.native) for surface in surfaces}
-    keys = [key for native, shorter in stems.items() if shorter for key in (native, *shorter)]
-    known = set(compress(keys, index.count(whole_terms(keys)))) if keys else set()
+def _as_written_out(text: str) -> str:
+    """Undoes what belongs to the medium and not to the name: HTML entities, hashtags, and the dots of an acronym."""
+    text = _HTML_ENTITY.sub(lambda entity: html.unescape(entity[0]), text[: 4 * MAX_LETTERS])
+    if tag := _TAG.fullmatch(text):
+        return _CAMEL_CASE.sub(" ", tag[1])
+    return re.sub("[. ]", "", text) if _DOTTED.fullmatch(text) else text
 
-    def matched(surface: Surface) -> Surface:
-        key = next((key for key in (surface.native, *stems[surface.native]) if key in known), surface.native)
-        return surface if key == surface.native else Surface.of(key)
 
-    return list(map(matched, surfaces))
+def _other_writings(text: str, surface: Surface) -> Iterator[str]:
+    """How a knowledge base might write the very same name."""
+    yield from without_prefixes(surface.native)
+    if SCRIPTS[surface.script] == "CJK":
+        yield from (convert(text) for convert in han_converters())
+    if suffix := _AFTER_APOSTROPHE.search(text):
+        yield text[: suffix.start()]
+    if text.count(",") == 1:
+        yield " ".join(reversed(text.split(",")))
+    if "&" in text or " and " in surface.native:
+        yield text.replace("&", " and ") if "&" in text else re.sub("(?i) and ", " & ", text)
+    words = text.split()
+    while len(words) > 1 and (words[-1] == "&" or roman_key(native_key(words[-1])).replace(" ", "") in legal_forms()):
+        words.pop()
+        yield " ".join(words)
+
+
+def surfaces_of(index: ShardedIndex, texts: Sequence[str]) -> list[Surface]:
+    """Another writing is taken only if the knowledge base has exactly that one, and not the mention's own."""
+    texts = list(map(_as_written_out, texts))
+    surfaces = list(map(Surface.of, texts))
+    unknown = index.count(whole_terms([surface.native for surface in surfaces])) == 0
+    others = [(n, other) for n in unknown.nonzero()[0] for other in _other_writings(texts[n], surfaces[n])]
+    if others:
+        known = index.count(whole_terms([native_key(other) for _, other in others])) > 0
+        for number, other in reversed(list(compress(others, known))):
+            surfaces[number] = Surface.of(other)
+    return surfaces

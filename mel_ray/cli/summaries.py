@@ -1,5 +1,6 @@
 """What a job says when it ends."""
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from typer import echo
@@ -39,6 +40,19 @@ def of_index(index: "IndexVersion") -> None:
     _of_entities(index)
 
 
+def _warn_of_poor_matches(totals: Counter[str], nil_rate: float | None) -> None:
+    if totals["nil"] * 2 > totals["mentions"] and nil_rate is None:
+        echo(
+            "Most rows are NIL. If that surprises you, check that the knowledge base holds these names, or state the "
+            "share with --nil-rate (0 if every mention has an entity) and add --overwrite."
+        )
+    if totals["doubtful"] * 2 > totals["mentions"]:
+        echo(
+            "Most rows have a low confidence. Read some with their `candidates`. Aliases and descriptions in the "
+            "knowledge base help, and so does `mel-ray train --ranker-only` with a few hundred labels."
+        )
+
+
 def of_link(settings: LinkSettings, summary: "LinkSummary") -> None:
     totals, changes, out = summary.totals, summary.changes, Location.of(settings.out)
     if summary.new_mentions is None:
@@ -65,6 +79,7 @@ def of_link(settings: LinkSettings, summary: "LinkSummary") -> None:
     }
     for note in filter(notes.get, notes):
         echo(note)
+    _warn_of_poor_matches(totals, settings.nil_rate)
     of_columns("the documents", summary.columns)
     if settings.kb:
         _of_entities(summary.index)

@@ -1,10 +1,8 @@
 """Grouping NIL mentions across documents and scripts into proposed entities."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
 
 import faiss
 import numpy as np
@@ -12,13 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from mel_ray.clustering.differences import are_told_apart
 from mel_ray.errors import MelRayError
 from mel_ray.hashes import text_hashes
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.index.vectors.quantised import Vectors, as_vectors
 from mel_ray.links.reading import read_links
-from mel_ray.names.keys import native_key, script_of
+from mel_ray.names.keys import native_key
 from mel_ray.names.name_model import NameModel, Spelling
 from mel_ray.names.terms import whole_terms
 from mel_ray.records.entities import Entity
@@ -31,8 +30,6 @@ MAX_SURFACES = 5_000_000
 _NEIGHBOURS = 16
 _MAX_FOR_EXACT = 50_000
 _MAX_NAMES = 50
-_NUMBER = re.compile(r"\d|(?<= )[ivx]+$")
-_SAME_WORD = 0.7
 
 
 @dataclass
@@ -77,16 +74,6 @@ def _neighbours(vectors: Vectors) -> tuple[Vectors, np.ndarray]:
     return found
 
 
-def _are_told_apart(first: str, other: str) -> bool:
-    """By a number, or by one word among shared ones, to which the name model gives little weight."""
-    if _NUMBER.findall(first) != _NUMBER.findall(other):
-        return True
-    shared = set(first.split()) & set(other.split())
-    unshared, others = (" ".join(word for word in key.split() if word not in shared) for key in (first, other))
-    comparable = shared and unshared and others and script_of(unshared) == script_of(others)
-    return bool(comparable) and SequenceMatcher(None, unshared, others).ratio() < _SAME_WORD
-
-
 def cluster(surfaces: Sequence[NilName], name_model: NameModel) -> list[list[NilName]]:
     """Leader clustering: a name must be close to a group's most frequent one, so look-alikes do not chain."""
     if not surfaces:
@@ -100,7 +87,7 @@ def cluster(surfaces: Sequence[NilName], name_model: NameModel) -> list[list[Nil
         fits = [
             (float(vectors[number] @ vectors[leader]), leader)
             for leader in near
-            if not _are_told_apart(surfaces[leader].key, surfaces[number].key)
+            if not are_told_apart(surfaces[leader].key, surfaces[number].key)
         ]
         cosine, leader = max(fits, default=(0, number))
         leaders.append(leader if cosine >= SAME_NAME - 0.1 else number)

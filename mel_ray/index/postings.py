@@ -122,3 +122,16 @@ def best_entities(
                 entity = name_entities[names[rank]]
                 if boosts[entity] >= 0:
                     offer(entities[query], scores[query], entity, np.float32(sums[rank] * (1 + boosts[entity])))
+
+
+@compiled
+def share_of_terms(queries: Ints, names: Ints, offsets: Ints, starts: Ints, counts: Ints, rows: Rows) -> Floats:
+    """For each pair, the share of its query's terms that its name has; 1 if the query has none."""
+    shares = np.ones(len(queries), np.float32)
+    for pair in range(len(queries)):
+        first, after = offsets[queries[pair]], offsets[queries[pair] + 1]
+        for term in range(first, after):
+            listed = rows[starts[term] : starts[term] + counts[term]]
+            position = np.searchsorted(listed, names[pair])
+            shares[pair] -= (position == len(listed) or listed[position] != names[pair]) / (after - first)
+    return shares

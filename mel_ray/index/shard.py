@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 
 from mel_ray.compiled import compiled
 from mel_ray.index.manifest import ENTITIES, ShardEntry
-from mel_ray.index.postings import Postings, WeightedTerms, best_entities, offer
+from mel_ray.index.postings import Postings, WeightedTerms, best_entities, offer, share_of_terms
 from mel_ray.index.vectors.quantised import Vectors, dequantise
 from mel_ray.index.vectors.search import VectorSearch, best_cosines
+from mel_ray.names.keys import SCRIPTS
+from mel_ray.names.overlap import OVERLAP_FEATURES, Texts, compare_overlap
 from mel_ray.names.similarity import LETTER_FEATURES, compare_letters
+from mel_ray.names.tokens import Rarity, document_frequencies
 from mel_ray.ragged import Flags, Floats, Ints, Ragged
 
-NAME_FEATURES = (*LETTER_FEATURES, "spelling_cosine", "name_cosine")
+NAME_FEATURES = (*LETTER_FEATURES, *OVERLAP_FEATURES, "han_differs", "spelling_cosine", "name_cosine")
 _NAME_RECORD = np.dtype([(name, np.float32) for name in NAME_FEATURES])
 NO_SCORE = -1e9
 # Popularity breaks ties among namesakes. The boost is too small to overturn a better match.
@@ -45,6 +48,10 @@ class SurfaceArrays:
     exact: Ints
     scripts: NDArray[np.uint8]
     word_rarity: Ragged
+    whole_letters: Ragged
+    """Of all of a long mention, where `letters` has its start."""
+    han: Ragged
+    rarity: Rarity
     spellings: Vectors
     names: Vectors | None
 
@@ -144,6 +151,13 @@ class Shard:
             arrays["entity_names"], arrays["name_letters"], arrays["name_offsets"], arrays["name_exact"],
             arrays["name_scripts"], arrays["name_flags"], arrays["name_votes"], features,
         )  # fmt: skip
+        mentions = Texts(*surfaces.whole_letters, surfaces.exact)
+        names = Texts(arrays["name_letters"], arrays["name_offsets"], arrays["name_exact"])
+        best = compare_overlap(queries, rows, mentions, names, arrays["entity_names"], surfaces.rarity, features)
+        han = share_of_terms(
+            queries, best, surfaces.han.offsets, *self._postings.locate(surfaces.han.values), self._postings.rows
+        )
+        features["han_differs"] = (1 - han) * (arrays["name_scripts"][best] == SCRIPTS.index("CJK"))
         bounds = arrays["entity_vectors"][rows], arrays["entity_vectors"][rows + 1]
         features["spelling_cosine"] = best_cosines(surfaces.spellings, queries, arrays["spellings"], *bounds)
         if surfaces.names is not None:
@@ -161,6 +175,16 @@ class Shard:
         entity_name = best_cosines(dequantise(entities[rows]), np.arange(len(rows)), names, firsts, firsts + 1)
         unexplained = np.maximum((1 - window_name**2) * (1 - entity_name**2), 0.02)
         return np.stack([span, window, (window - window_name * entity_name) / np.sqrt(unexplained)], 1)
+
+    def document_frequencies(self) -> NDArray[np.int32]:
+        return document_frequencies(*(self.arrays[key] for key in ("name_letters", "name_offsets", "entity_names")))
+
+    def sample(self, count: int) -> tuple[Ints, Vectors, Vectors]:
+        """The entities with the lowest id hashes: those, their names' vectors, and their own."""
+        arrays, rows = self.arrays, self.arrays["id_order"][: count + self._removed]
+        rows = rows[self._boosts[rows] >= 0][:count]
+        names = arrays["names"][arrays["entity_vectors"][rows]]
+        return self.table["id_hash"].to_numpy()[rows], dequantise(names), dequantise(arrays["entities"][rows])
 
     def describe(self, rows: Ints, columns: Sequence[str]) -> pa.Table:
         return self.table.select(columns).take(rows)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Concatenate, ParamSpec, Protocol, TypeVar
+from functools import cached_property, partial
+from typing import Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +11,21 @@ import pyarrow as pa
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.shard import Hits, Shard, SurfaceArrays, TermQuery, VectorQuery
 from mel_ray.index.vectors.quantised import Vectors
+from mel_ray.names.tokens import Rarity
 from mel_ray.ragged import Floats, Ints, offsets_of
 
 Params = ParamSpec("Params")
 Answer = TypeVar("Answer")
+
+
+_BACKGROUND = 128
+
+
+class Background(NamedTuple):
+    """The vectors of some random entities, which show what cosine means nothing for this encoder and these entities."""
+
+    names: Vectors
+    entities: Vectors
 
 
 class ShardClient(Protocol):
@@ -65,6 +76,20 @@ class ShardedIndex:
             for shard in shards:
                 shard.hide(hidden)
         return cls(version, list(map(MappedShard, shards)))
+
+    @cached_property
+    def rarity(self) -> Rarity:
+        frequencies = _answers(shard.call(Shard.document_frequencies) for shard in self._shards)
+        return Rarity.of(np.sum(frequencies, axis=0), self.entities)
+
+    @cached_property
+    def background(self) -> Background:
+        """The same for any number of shards. The index must have an encoder."""
+        hashes, names, entities = map(
+            np.concatenate, zip(*_answers(shard.call(Shard.sample, _BACKGROUND) for shard in self._shards), strict=True)
+        )
+        rows = np.argsort(hashes)[:_BACKGROUND]
+        return Background(names[rows], entities[rows])
 
     def split(self, entities: Ints) -> list[tuple[Ints, Ints]]:
         """For each shard, the positions in `entities` that it holds, and its rows for them."""

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from mel_ray.detection.tagger import tagger_files
 from mel_ray.errors import MelRayError
 from mel_ray.index.folder import IndexVersion
+from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.scans import InputFiles
 from mel_ray.jobs.executor import ChooseExecutor, Executor, LocalExecutor, locally, small_job_bytes
 from mel_ray.jobs.index import IndexBuild
@@ -20,15 +21,17 @@ from mel_ray.links.folder import OWN_INDEX, LinkFolder
 from mel_ray.links.ledger import Ledger
 from mel_ray.links.listing import ListedFile, list_file, stamp_of
 from mel_ray.links.manifest import LinksManifest
-from mel_ray.links.parts import Part, read_parts, rejects_file, totals_of
+from mel_ray.links.parts import SURVEY, Part, read_parts, rejects_file, totals_of
 from mel_ray.links.plan import LinkPlan, Planner
 from mel_ray.links.tasks import PartRecords, link_part, read_task
 from mel_ray.progress import Meter
+from mel_ray.ranking.survey import MIN_MENTIONS, Survey
 from mel_ray.records.columns import ColumnUse, ReadOptions
-from mel_ray.settings import LinkSettings
+from mel_ray.records.sample import Sample
+from mel_ray.settings import LinkOptions, LinkSettings
 from mel_ray.storage.location import Location, printable
 from mel_ray.storage.locks import only_writer
-from mel_ray.storage.manifests import JOB, is_finished, read_json
+from mel_ray.storage.manifests import JOB, is_finished, read_json, write_json
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +55,31 @@ class LinkSummary:
     index: IndexVersion
 
 
+@dataclass
+class _Worker:
+    """Loads the model where it is first used. In this process, the survey and the links then share one."""
+
+    index: IndexVersion
+    open_index: Callable[[], ShardedIndex]
+    options: LinkOptions
+
+    @cached_property
+    def linker(self) -> Linker:
+        return Linker(self.index.model(), self.open_index(), self.options)
+
+
+def _list_batch(
+    folder: LinkFolder, sampled: bool, batch: tuple[int, Sequence[Location]]
+) -> tuple[int, list[ListedFile | Location], Sample | None]:
+    sample = Sample() if sampled else None
+    return batch[0], [list_file(file, folder.read_options, folder.listings, sample) for file in batch[1]], sample
+
+
 class LinkJob:
-    def __init__(self, settings: LinkSettings, executor: Callable[[bool], Executor]) -> None:
-        """`executor` is told whether the work is small."""
-        self.settings, self._executor, self._started = settings, executor, time.time()
+    def __init__(self, settings: LinkSettings, choose: ChooseExecutor, cleanup: ExitStack) -> None:
+        self.settings, self._cleanup, self._started = settings, cleanup, time.time()
+        self._executor = cache(lambda small: cleanup.enter_context(choose(small)))
+        self._workers: dict[Executor, _Worker] = {}
         self.out, self._part_bytes = Location.of(settings.out), settings.part_kib << 10
         self.build = IndexBuild(settings.for_index(settings.kb, str(self.out / OWN_INDEX))) if settings.kb else None
         self.files = self._documents()
@@ -80,36 +104,54 @@ class LinkJob:
         )
         return self.build.previous if reusable else None
 
-    def _list(self, folder: LinkFolder, files: Sequence[Location]) -> list[ListedFile | Location]:
+    def _list(
+        self, folder: LinkFolder, files: Sequence[Location], sample: Sample | None
+    ) -> list[ListedFile | Location]:
         small = len(files) == 1 or sum(file.size() for file in files) < _SMALL_LISTING_BYTES
-        list_one = partial(list_file, options=folder.read_options, store=folder.listings)
         size = -(-len(files) // _LISTING_BATCHES) or 1
         batches = [(start, files[start : start + size]) for start in range(0, len(files), size)]
         executor = LocalExecutor() if small else self._executor(False)
-        done = executor.map(batches, lambda batch: (batch[0], list(map(list_one, batch[1]))))
-        return [listed for _, batch in sorted(done) for listed in batch]
+        done = {}
+        for start, listed, own in executor.map(batches, partial(_list_batch, folder, sample is not None)):
+            done[start] = listed
+            if sample is not None and own is not None:
+                sample.merge(own)
+        return [listed for start in sorted(done) for listed in done[start]]
 
-    def _link(self, folder: LinkFolder, index: IndexVersion, plan: LinkPlan) -> Iterator[Part]:
-        options, reading, meter = self.settings.options(), folder.read_options, Meter("mentions linked")
-        size = sum(item.segment.size for item in plan.wanted())
-        executor = self._executor(size < small_job_bytes(index.model().encoder is not None))
-        with executor.serve(index, self.settings.shard_mode) as open_index:
+    def _worker(self, small: bool, index: IndexVersion) -> tuple[Executor, "_Worker"]:
+        executor = self._executor(small)
+        if executor not in self._workers:
+            open_index = self._cleanup.enter_context(executor.serve(index, self.settings.shard_mode))
+            self._workers[executor] = _Worker(index, open_index, self.settings.options())
+        return executor, self._workers[executor]
 
-            def load() -> Callable[[PartRecords], Part]:
-                linker = Linker(index.model(), open_index(), options)
-                return lambda part: folder.commit(
-                    part.name, link_part(part, reading, linker.detect, linker.link_documents)
-                )
+    def _survey(self, index: IndexVersion, sample: Sample, small: bool) -> None:
+        """In this process if it may work at all, which is quicker than starting a worker."""
+        if sample.may_hold(MIN_MENTIONS):
+            executor, worker = self._worker(small or isinstance(self._executor(True), LocalExecutor), index)
+            (survey,) = executor.map_with_model([sample], lambda: worker.linker.survey_sample, calls=1)
+            write_json(self.out / SURVEY, survey.model_dump())
 
-            read = partial(read_task, options=reading)
-            for part in executor.map_with_model(plan.tasks, load, read=read, calls=sum(map(len, plan.tasks))):
-                meter.add(totals_of([part])["mentions"])
-                yield part
+    def _link(self, folder: LinkFolder, index: IndexVersion, plan: LinkPlan, small: bool) -> Iterator[Part]:
+        reading, meter = folder.read_options, Meter("mentions linked")
+        executor, worker = self._worker(small, index)
+        self._workers.clear()
+        survey = Survey.read(self.out / SURVEY) if (self.out / SURVEY).exists() else None
+
+        def load() -> Callable[[PartRecords], Part]:
+            linker = worker.linker
+            linker.surveyed = survey or linker.surveyed
+            return lambda part: folder.commit(part.name, link_part(part, reading, linker.detect, linker.link_documents))
+
+        read = partial(read_task, options=reading)
+        for part in executor.map_with_model(plan.tasks, load, read=read, calls=sum(map(len, plan.tasks))):
+            meter.add(totals_of([part])["mentions"])
+            yield part
 
     def _prepare(self) -> tuple[LinkFolder, IndexVersion, bool]:
         """The folder, its index, and whether its links can be kept. Nothing is deleted yet."""
         settings, index = self.settings, self._existing_index()
-        identity = settings.options().model_dump() | settings.model_dump(include={"encoding", "columns"})
+        identity = settings.options().model_dump() | settings.model_dump(include={"encoding", "columns", "survey"})
         identity["index"] = index.manifest.fingerprint if index else self.build and self.build.fingerprint
         folder = LinkFolder(self.out, identity)
         resumes = folder.check(settings.overwrite, self.files, index.manifest.history if index else ())
@@ -128,7 +170,8 @@ class LinkJob:
         folder, index, resumes = self._prepare()
         ledger, parts = (Ledger.read(self.out), read_parts(self.out)) if resumes else (Ledger(), [])
         planner = Planner(ledger, parts, folder.listings, index.manifest.fingerprint, self._part_bytes)
-        listed = self._list(folder, planner.to_list(self.files))
+        sample = Sample() if self.settings.survey and not resumes else None
+        listed = self._list(folder, planner.to_list(self.files), sample)
         plan = planner.plan([file for file in listed if isinstance(file, ListedFile)])
         changing = [file for file in listed if isinstance(file, Location)]
         dropped = "" if resumes else folder.unnamed_inputs(self.files)
@@ -136,6 +179,10 @@ class LinkJob:
             if dropped:
                 log.warning("Deleting the links of %s.", dropped)
             folder.clear()
+            (self.out / SURVEY).delete()
+        small = sum(item.segment.size for item in plan.wanted()) < small_job_bytes(index.model().encoder is not None)
+        if sample is not None:
+            self._survey(index, sample, small)
         fresh: list[Part] = []
         if (
             resumes
@@ -146,7 +193,7 @@ class LinkJob:
             manifest = LinksManifest.read(self.out)
         else:
             parts = folder.begin(plan.ledger, parts)
-            fresh = list(self._link(folder, index, plan)) if plan.tasks else []
+            fresh = list(self._link(folder, index, plan, small)) if plan.tasks else []
             stamps = {item.file: item.stamp for item in plan.wanted()}
             if changing := changing + [file for file, stamp in stamps.items() if stamp_of(file) != stamp]:
                 raise MelRayError(
@@ -173,5 +220,5 @@ class LinkJob:
 def run_link(settings: LinkSettings, choose: ChooseExecutor = locally) -> LinkSummary:
     if settings.detector:
         tagger_files(settings.detector)
-    with only_writer(Location.of(settings.out)), ExitStack() as executors:
-        return LinkJob(settings, cache(lambda small: executors.enter_context(choose(small)))).run()
+    with only_writer(Location.of(settings.out)), ExitStack() as cleanup:
+        return LinkJob(settings, choose, cleanup).run()

@@ -17,6 +17,7 @@ from mel_ray.io.readers import read_records
 from mel_ray.ragged import Ints
 from mel_ray.records.columns import ReadOptions
 from mel_ray.records.documents import Document, parse_document
+from mel_ray.records.sample import Sample
 from mel_ray.storage.location import Location
 
 Listing = NDArray[np.void]
@@ -100,17 +101,20 @@ def _hashes(parsed: Document | Reject) -> tuple[int, int]:
     return text_hash(parsed.text, text_hash(about)), GENERATED if given is None else text_hash(given)
 
 
-def list_file(file: Location, options: ReadOptions, store: ListingStore) -> ListedFile | Location:
-    """Gives the file back if it changed while it was read."""
+def list_file(
+    file: Location, options: ReadOptions, store: ListingStore, sample: Sample | None = None
+) -> ListedFile | Location:
+    """Gives the file back if it changed while it was read. Its documents are offered to the `sample`."""
     stamp, values, is_text = stamp_of(file), array("q"), False
     columns: set[str] = set()
     parse = partial(parse_document, keep=options.keep)
     try:
         for record in read_records(file, options):
             unlabelled = record._replace(origin=record.origin._replace(label=_NO_LABEL))
-            values.extend(
-                (*_hashes(parse_record(unlabelled, parse, options, columns)), record.number, len(record.content))
-            )
+            parsed = parse_record(unlabelled, parse, options, columns)
+            values.extend((*_hashes(parsed), record.number, len(record.content)))
+            if sample is not None and isinstance(parsed, Document):
+                sample.add(parsed)
             is_text = record.origin.layout == "text"
     except MelRayError as error:
         if isinstance(error, TransportError) or stamp_of(file) == stamp:

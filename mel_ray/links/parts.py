@@ -17,10 +17,12 @@ from mel_ray.storage.location import Location
 from mel_ray.storage.manifests import read_json
 
 PART_NAME = re.compile(r"part-[0-9a-f]{16}-[0-9a-f-]{6,}\.parquet")
-INPUTS, REJECTS = "_inputs", "_rejects"
+INPUTS, REJECTS, SURVEY = "_inputs", "_rejects", "_survey.json"
 OLD_FOOTERS = f"{INPUTS}/footers.json"
 """For the parts that format version 1 wrote without one."""
-COUNTS = ("read", "linked", "empty", "rejected", "mentions", "nil")
+COUNTS = ("read", "linked", "empty", "rejected", "mentions", "nil", "doubtful")
+DOUBTFUL = 0.6
+"""A row with less confidence is counted as doubtful."""
 _FOOTER_KEY = b"mel_ray.segments"
 _PARALLEL_READS = 16
 
@@ -37,7 +39,9 @@ class Part(NamedTuple):
 
 def segment_counts(links: pa.Table, *, linked: int, empty: int, rejected: int) -> Counts:
     nil = pc.sum(pc.equal(links["entity_id"], NIL), min_count=0).as_py()
-    return dict(zip(COUNTS, (linked + empty + rejected, linked, empty, rejected, len(links), nil), strict=True))
+    doubtful = pc.sum(pc.less(links["confidence"], DOUBTFUL), min_count=0).as_py()
+    counts = linked + empty + rejected, linked, empty, rejected, len(links), nil, doubtful
+    return dict(zip(COUNTS, counts, strict=True))
 
 
 def totals_of(parts: Sequence[Part]) -> Counter[str]:

@@ -23,8 +23,8 @@ SHIPPED = Path(__file__).parent / "weights"
 RUNS = "_runs"
 _ENCODER, _NAME_MODEL, _RANKER, _PRIORS = "encoder", "spelling.safetensors", "ranker.safetensors", "priors.safetensors"
 _DETECTOR = "detector.safetensors"
-_SHIPPED_RANKERS = {DEFAULT_MODEL: "labse", FAST_MODEL: "minilm", NO_ENCODER: "names"}
-_RANKERS_BY_WEIGHTS = {"c97906a6dd8ce24b": "labse", "312b19a4fece4e4a": "minilm"}
+_SHIPPED_RANKERS = {DEFAULT_MODEL: "any", FAST_MODEL: "minilm", NO_ENCODER: "names"}
+_RANKERS_BY_WEIGHTS = {"312b19a4fece4e4a": "minilm"}
 
 
 def _file_hash(file: Path | None) -> str | None:
@@ -41,7 +41,7 @@ def _folder_id(hashes: dict[str, str | None]) -> StoredEncoder:
 
 
 def _ranker_for(hashes: dict[str, str | None]) -> str:
-    """A whole copy of a documented encoder links as the one from the hub does."""
+    """A whole copy of the fast encoder links as the one from the hub does."""
     weights = hashes.get("model.safetensors")
     return _RANKERS_BY_WEIGHTS.get(weights, "any") if weights and "modules.json" in hashes else "any"
 

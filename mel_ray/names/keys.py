@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from functools import cache
 
 from anyascii import anyascii
@@ -45,18 +46,18 @@ class _Folding(dict[int, str]):
 FOLDING = _Folding()
 
 
-def native_key(name: str) -> str:
+def native_key(name: str, limit: int = KEY_CHARACTERS) -> str:
     """In the name's own script, decomposed. A name of symbols alone, such as "!!!", keeps them."""
-    name = name[: 4 * KEY_CHARACTERS]
+    name = name[: 4 * limit]
     key = " ".join(_LINE_BREAK.sub("", name).translate(FOLDING).split())
-    return (key or "".join(c for c in name if unicodedata.category(c)[0] in "PS"))[:KEY_CHARACTERS]
+    return (key or "".join(c for c in name if unicodedata.category(c)[0] in "PS"))[:limit]
 
 
-def roman_key(native: str) -> str:
+def roman_key(native: str, limit: int = KEY_CHARACTERS) -> str:
     if not native[:1].translate(FOLDING).strip():
         return ""
     letters = native if native.isascii() else _NOT_ROMAN.sub("", anyascii(unicodedata.normalize("NFC", native)).lower())
-    return " ".join(letters.split())[:KEY_CHARACTERS]
+    return " ".join(letters.split())[:limit]
 
 
 @cache
@@ -79,3 +80,11 @@ def without_prefixes(native: str) -> list[str]:
     # After the preposition li, the article loses its alif.
     stems += [f"\u0627{stem}" for stem in stems if stem.startswith("\u0644")]
     return [stem for stem in stems if len(stem) >= _SHORTEST_STEM]
+
+
+@cache
+def han_converters() -> list[Callable[[str], str]]:
+    """To simplified Chinese, and to two traditional standards."""
+    import opencc
+
+    return [opencc.OpenCC(direction).convert for direction in ("t2s", "s2t", "s2tw")]

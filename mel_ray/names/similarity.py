@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mel_ray.compiled import compiled
+from mel_ray.compiled import compiled, compiled_in_place
 from mel_ray.names.forms import PRIMARY, TRIMMED
 from mel_ray.ragged import Floats, Ints
 
@@ -24,8 +24,8 @@ _BITS = 63
 _MAX_WORDS = 32
 
 
-@compiled
-def _common(masks: Masks, text: Letters, start: int, end: int, within: np.uint64) -> int:
+@compiled_in_place
+def common_subsequence(masks: Masks, text: Letters, start: int, end: int, within: np.uint64) -> int:
     """The longest common subsequence with the masked pattern's `within` bits (Hyyrö's bit-vector method)."""
     state = ~np.uint64(0)
     for position in range(start, end):
@@ -63,14 +63,14 @@ def _digits(text: Letters) -> int:
     return value
 
 
-@compiled
-def _is_consonant(letter: int) -> bool:
+@compiled_in_place
+def is_consonant(letter: int) -> bool:
     return letter not in (32, 97, 101, 104, 105, 111, 117, 119, 121)
 
 
 @compiled
 def _compare_best(masks: Masks, mention: Letters, name: Letters, out: Any) -> None:
-    shared = _common(masks, name, 0, len(name), _bits(0, len(mention)))
+    shared = common_subsequence(masks, name, 0, len(name), _bits(0, len(mention)))
     out.mention_covered, out.name_covered = shared / len(mention), shared / len(name)
     prefix = 0
     while prefix < min(len(mention), len(name)) and mention[prefix] == name[prefix]:
@@ -78,12 +78,12 @@ def _compare_best(masks: Masks, mention: Letters, name: Letters, out: Any) -> No
     out.prefix = prefix / min(len(mention), len(name))
     consonants, total = np.uint64(0), 0
     for position in range(len(mention)):
-        if _is_consonant(mention[position]):
+        if is_consonant(mention[position]):
             consonants |= np.uint64(1) << np.uint64(position)
             total += 1
     for letter in name:
-        total += _is_consonant(letter)
-    out.consonant_ratio = 2 * _common(masks, name, 0, len(name), consonants) / max(total, 1)
+        total += is_consonant(letter)
+    out.consonant_ratio = 2 * common_subsequence(masks, name, 0, len(name), consonants) / max(total, 1)
     ours, theirs = _digits(mention), _digits(name)
     out.same_digits, out.other_digits = ours == theirs != 0, ours != theirs
     out.same_initial = mention[0] == name[0]
@@ -101,7 +101,7 @@ def _compare_words(
         within, best = _bits(ours[word], ours[word + 1] - 1), 0.0
         for other in range(their_count):
             letters = ours[word + 1] - ours[word] + theirs[other + 1] - theirs[other] - 2
-            alike = 2 * _common(masks, name, theirs[other], theirs[other + 1] - 1, within) / letters
+            alike = 2 * common_subsequence(masks, name, theirs[other], theirs[other + 1] - 1, within) / letters
             best, found[other] = max(best, alike), max(found[other], alike)
             if word == other == 0:
                 out.first_words_alike = alike
@@ -149,7 +149,7 @@ def compare_letters(
                     out.exact = 1
                 out.exact_primary = max(out.exact_primary, name_flags[name] & PRIMARY)
             if len(mention) and end > start:
-                shared = _common(masks, name_letters, start, end, _bits(0, len(mention)))
+                shared = common_subsequence(masks, name_letters, start, end, _bits(0, len(mention)))
                 ratio = 2 * shared / (len(mention) + end - start)
                 out.ratio = max(out.ratio, ratio)
                 if name_flags[name] & PRIMARY:

@@ -1,5 +1,6 @@
 """The hashed terms under which names are indexed and looked up."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ _SPACE = 32
 _GRAM_LETTERS = 4
 _STEM_LETTERS = 6
 _LONGEST_ACRONYM = 8
+_LONGEST_INNER_NAME = 12
+_HAN = re.compile("[\u3400-\u9fff\U00020000-\U000323af]")
 
 
 @compiled
@@ -153,3 +156,25 @@ class FoldedTexts(NamedTuple):
         ends = np.minimum(self.units.paired_ends(), self.units.starts + _STEM_LETTERS)
         hashes = hash_spans(self.texts.values, self.units.starts, ends, TEXT_WORD, False)
         return _by_text(hashes, self.units.text_index, len(self.texts.offsets) - 1)
+
+
+def han_characters(natives: Sequence[str]) -> Ragged:
+    """The terms under which `grams` files each Han character."""
+    han = Ragged.of_code_points(["" if key.isascii() else "".join(_HAN.findall(key)) for key in natives])
+    starts = np.arange(len(han.values))
+    return Ragged(hash_spans(han.values, starts, starts + 1, GRAM, False), han.offsets)
+
+
+def inner_names(natives: Sequence[str]) -> tuple[Ragged, Ints]:
+    """The exact term of every run of words in each key, and its length."""
+    texts = Ragged.of_code_points(natives)
+    units = Units.of(texts)
+    numbers = np.arange(len(units.starts))
+    counts = np.minimum(
+        np.searchsorted(units.text_index, units.text_index, side="right") - numbers, _LONGEST_INNER_NAME
+    )
+    firsts = np.repeat(numbers, counts)
+    starts, ends = units.starts[firsts], units.ends[ranges(numbers, counts)]
+    return _by_text(
+        hash_spans(texts.values, starts, ends, EXACT, True), units.text_index[firsts], len(natives)
+    ), ends - starts

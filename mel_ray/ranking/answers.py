@@ -46,6 +46,6 @@ def link_rows(candidates: Candidates, probabilities: Probabilities, top_k: int, 
         pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(fields, fields=list(CANDIDATE))),
         probabilities.nil,
         ids.take(by_name),
-        *([document.kept_for(mention)[column] for document, mention in located] for column in dict.fromkeys(keep)),
+        *([document.kept_for(mention).get(column) for document, mention in located] for column in dict.fromkeys(keep)),
     ]
     return pa.table(columns, schema=link_schema(keep))

@@ -4,6 +4,7 @@ from collections.abc import Container
 from typing import Literal, NamedTuple
 
 import numpy as np
+import torch
 
 from mel_ray.candidates.batch import Candidates
 from mel_ray.candidates.contexts import ContextVectors
@@ -12,7 +13,8 @@ from mel_ray.ragged import Flags, Floats, Ints, offsets_of, row_maxima
 from mel_ray.ranking.features.columns import Features, named
 from mel_ray.ranking.features.groups import RERANK, compute
 from mel_ray.ranking.features.open_pairs import OpenPairs
-from mel_ray.ranking.ranker import NIL_COLUMN, Network, Ranker, Scores, normalise
+from mel_ray.ranking.ranker import NIL_COLUMN, NO_CHANCE, Network, Ranker, Scores, normalise, reweighted
+from mel_ray.ranking.survey import Survey
 
 # Reranking takes each mention's first few pairs, and all with at least this probability.
 _MIN_OPEN_PROBABILITY = 5e-4
@@ -33,6 +35,12 @@ class FirstPass(NamedTuple):
     @property
     def probability(self) -> Floats:
         return np.exp(self.log_probabilities.pairs.numpy())
+
+    def margins(self, candidates: Candidates) -> Floats:
+        """The log of the odds of each mention's best candidate against NIL."""
+        pairs, others = self.log_probabilities
+        margins: Floats = row_maxima(pairs.numpy(), candidates.offsets, -NO_CHANCE) - others[:, NIL_COLUMN].numpy()
+        return margins
 
 
 class RerankInputs(NamedTuple):
@@ -89,10 +97,12 @@ def rerank_inputs(
     return RerankInputs(first, chosen, first.features.of_pairs(chosen) | of_document | of_first_pass)
 
 
-def rerank(candidates: Candidates, ranker: Ranker, given: RerankInputs, nil_rate: float | None) -> Probabilities:
+def rerank(candidates: Candidates, ranker: Ranker, given: RerankInputs, survey: Survey) -> Probabilities:
     inputs = ranker.document.inputs(given.features, candidates.mention_index[given.chosen], given.start)
     logits, others = ranker.document(inputs)
-    others[:, NIL_COLUMN] += ranker.nil_shift(nil_rate)
+    others[:, NIL_COLUMN] += survey.nil_shift
+    if survey.entities:
+        logits = reweighted(logits, torch.from_numpy(survey.entity_prior(candidates, given.chosen)), inputs)
     final = normalise(Scores(logits, others), inputs.mention_index)
     opened = final.pairs.exp().numpy()
     # A closed pair keeps its tiny first probability, scaled down if need be to stay below the open ones.

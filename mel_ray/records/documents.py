@@ -42,6 +42,8 @@ class Document:
     kept_by_span: dict[tuple[int, int], dict[str, str | None]] = field(default_factory=dict)
     offset: int = 0
     """Where `text` starts, if this is a piece of a longer document."""
+    definitions: Mapping[str, str] = field(default_factory=dict)
+    """The long forms that the whole document gives for its abbreviated mentions."""
 
     @property
     def language(self) -> str:

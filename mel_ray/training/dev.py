@@ -8,11 +8,13 @@ from statistics import fmean
 from mel_ray.linker import Linker
 from mel_ray.model.folder import Model
 from mel_ray.records.documents import Document
+from mel_ray.records.sample import Sample
 from mel_ray.training.encoder.metrics import by_language
 
 
 def accuracy_by_language(linker: Linker, documents: Sequence[Document]) -> dict[str, float]:
     located = [(document.language, mention.entity) for document in documents for mention in document.mentions or ()]
+    linker.survey_sample(Sample(documents))
     answers = linker.link_documents(documents)["entity_id"].to_pylist()
     right = [answer == gold for answer, (_, gold) in zip(answers, located, strict=True)]
     asked = Counter(lang for lang, gold in located if gold)

@@ -15,16 +15,19 @@ from mel_ray.ranking.features.open_pairs import OpenPairs
 from mel_ray.ranking.features.popularity import popularity_features
 from mel_ray.ranking.features.priors import prior_features
 from mel_ray.ranking.features.relations import relation_features
+from mel_ray.ranking.features.relative import meaning_features, overlap_features
 from mel_ray.ranking.features.types import type_features
 from mel_ray.ranking.features.words import word_features
 
 Input = TypeVar("Input")
 Stage = Mapping[Callable[[Input], Features], tuple[str, ...]]
 
-CONTEXT_GROUPS = ("context_cosine", "context_dense")
+CONTEXT_GROUPS = ("context_cosine", "context_dense", "context_fit")
 FIRST_PASS: Stage[Candidates] = {
     name_features: ("name",),
     dense_features: ("dense", "cosine"),
+    overlap_features: ("overlap",),
+    meaning_features: ("meaning",),
     popularity_features: ("popularity",),
     type_features: ("type",),
     inherited_features: ("full_name",),
@@ -34,7 +37,7 @@ FIRST_PASS: Stage[Candidates] = {
 RERANK: Stage[OpenPairs] = {
     relation_features: ("relations",),
     cooccurrence_features: ("company",),
-    word_features: ("other_names", "context"),
+    word_features: ("other_names", "context", "qualifier"),
     full_name_features: ("full_name",),
     unlinked_neighbour_features: ("nil",),
     context_features: CONTEXT_GROUPS,

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mel_ray.candidates.batch import Candidates
-from mel_ray.index.shard import NAME_FEATURES
 from mel_ray.names.keys import SCRIPTS
+from mel_ray.names.similarity import LETTER_FEATURES
 from mel_ray.ranking.features.columns import Columns, Features, named
 
 _SCRIPT_GROUPS = {
@@ -17,7 +17,7 @@ _SCRIPT_GROUPS = {
 
 
 def name_features(candidates: Candidates) -> Features:
-    pairs: Columns = {name: candidates.name_feature(name) for name in NAME_FEATURES if name != "name_cosine"}
+    pairs: Columns = {name: candidates.name_feature(name) for name in (*LETTER_FEATURES, "spelling_cosine")}
     for name in ("ratio", "spelling_cosine", "mention_words_found"):
         pairs[f"{name}_gap"] = 3 * candidates.gaps(pairs[name])
     pairs |= {

@@ -14,11 +14,13 @@ from mel_ray.hashes import text_hashes
 from mel_ray.linker import Linker
 from mel_ray.ragged import Ints, offsets_of, ranges
 from mel_ray.ranking.features.columns import Columns, Features, group_of
+from mel_ray.ranking.features.directions import direction
 from mel_ray.ranking.features.groups import ALL_GROUPS
 from mel_ray.ranking.ranker import MISSED_COLUMN, NIL_COLUMN, Inputs, Network, Ranker, Scores, normalise
 from mel_ray.records.fields import NIL
 
 _MENTIONS_PER_STEP = 192
+_ALWAYS_SAMPLED, _SAMPLED_SHARE = 4, 0.15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,8 @@ class TrainingBatch:
     linker: Linker
     candidates: Candidates
     weight: float = 1.0
+    nil_weight: float = 1.0
+    """A further factor for its NIL mentions."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +59,7 @@ def _select(inputs: Inputs, offsets: Ints, mentions: Ints) -> tuple[Inputs, Tens
     return Inputs(inputs.pairs.index_select(0, pairs).float(), inputs.mentions[mentions], mention_index, start), pairs
 
 
-def _label(batch: TrainingBatch, inputs: Inputs, chosen: Ints | slice) -> _Labelled:
+def _label(batch: TrainingBatch, inputs: Inputs, chosen: Ints) -> _Labelled:
     candidates = batch.candidates
     labels = [mention.entity or "" for mention in candidates.mentions]
     mention_index = candidates.mention_index[chosen]
@@ -66,11 +70,24 @@ def _label(batch: TrainingBatch, inputs: Inputs, chosen: Ints | slice) -> _Label
     _, inverse, repeats = np.unique(
         candidates.surface_terms + candidates.document_index, return_inverse=True, return_counts=True
     )
-    weights = batch.weight * repeats[inverse] ** -0.5
+    weights = batch.weight * repeats[inverse] ** -0.5 * np.where(outcomes == NIL_COLUMN, batch.nil_weight, 1)
     labelled = np.flatnonzero([bool(label) for label in labels])
     kept, pairs = _select(inputs, offsets_of(np.bincount(mention_index, minlength=len(labels))), labelled)
     kept = kept._replace(pairs=kept.pairs.half())
     return _Labelled(kept, *map(torch.from_numpy, (gold[pairs.numpy()], outcomes[labelled], weights[labelled])))
+
+
+def _sampled(batch: TrainingBatch, network: Network, features: Features, rng: np.random.Generator) -> _Labelled:
+    """Sampled softmax: of the candidates that are unlike the mention, a few stand in for all."""
+    candidates = batch.candidates
+    labels = text_hashes(mention.entity or "" for mention in candidates.mentions)
+    sure = candidates.column("id_hash") == labels[candidates.mention_index]
+    for values in (candidates.similarity, *map(candidates.name_feature, ("gram_cosine", "name_cosine"))):
+        sure |= candidates.ranks(values) < _ALWAYS_SAMPLED
+    chosen = np.flatnonzero(sure | candidates.namesakes | (drawn := rng.random(len(sure)) < _SAMPLED_SHARE))
+    offsets = torch.from_numpy((drawn & ~sure & ~candidates.namesakes)[chosen] * -np.log(_SAMPLED_SHARE)).float()
+    start = Scores(offsets, torch.zeros(len(candidates.mentions), 2))
+    return _label(batch, network.inputs(features.of_pairs(chosen), candidates.mention_index[chosen], start), chosen)
 
 
 def _join(parts: Sequence[_Labelled]) -> _Labelled:
@@ -104,13 +121,17 @@ def _train(network: Network, parts: Sequence[_Labelled], schedule: Schedule, fre
             if weight.grad is not None:
                 weight.grad.add_(weight.detach() - start_weight, alpha=schedule.decay)
         optimiser.step()
+        network.constrain()
 
 
 def _fresh(features: Features, without: Collection[str]) -> Network:
     def names(columns: Columns) -> list[str]:
         return [name for name in columns if name not in without and group_of(name) not in without]
 
-    return Network(names(features.pairs), names(features.mentions))
+    pairs = names(features.pairs)
+    network = Network(pairs, names(features.mentions), list(map(direction, pairs)))
+    network.constrain()
+    return network
 
 
 def fit_ranker(
@@ -129,10 +150,8 @@ def fit_ranker(
         return batch.linker.first_pass_features(batch.candidates, groups)
 
     local = copy.deepcopy(start.local) if start else _fresh(first_pass_features(batches[0]), without)
-    parts = [
-        _label(batch, local.inputs(first_pass_features(batch), batch.candidates.mention_index), slice(None))
-        for batch in batches
-    ]
+    rng = np.random.default_rng(seed)
+    parts = [_sampled(batch, local, first_pass_features(batch), rng) for batch in batches]
     _train(local, parts, schedule, start is None, seed)
 
     document, parts = copy.deepcopy(start.document) if start else None, []
