@@ -15,21 +15,22 @@ import typer
 from mel_ray.candidates.priors import Priors, count_links
 from mel_ray.model.folder import SHIPPED
 from mel_ray.ranking.ranker import Ranker
-from mel_ray.ranking.survey import Survey
 from mel_ray.records.documents import Document
+from mel_ray.records.sample import Sample
 from mel_ray.training.augmentation import rewritten
 from mel_ray.training.ranker.fit import TrainingBatch, fit_ranker
 from mel_ray.training.ranker.refit import refit_schedule
 from recipes.candidate_cache import CandidateCache
 from recipes.labelled_sets import LabelledSet
-from recipes.rankers import SCHEDULE, fit
+from recipes.rankers import ENCODER_SCALE, SCHEDULE, fit
 from recipes.training_sets import training_sets
 from recipes.workspace import BENCHMARKS, DEFAULT_WORK, Workspace, markdown
 
 FEATURE_CLASSES = {
     "the name model": ("name.spelling_cosine", "name.spelling_cosine_gap", "name.spelling_share"),
-    "the encoder's name vectors": ("dense", "cosine"),
-    "context": ("context", "context_cosine", "context_dense"),
+    "the encoder's name vectors": ("dense", "meaning"),
+    "context": ("context", "context_dense", "context_fit", "qualifier"),
+    "alignment and relative similarities": ("overlap",),
     "relations": ("relations",),
     "co-occurring and full names": ("other_names", "full_name"),
     "entity type": ("type",),
@@ -45,10 +46,11 @@ def evaluation_batches(cached: CandidateCache, benchmark: str, split: str) -> li
 
 
 def accuracy_by_language(batches: list[TrainingBatch], ranker: Ranker) -> dict[str, float]:
-    right = defaultdict(list)
+    right, linker = defaultdict(list), batches[0].linker
+    linker.ranker = ranker
+    survey = linker.survey_sample(Sample(document for batch in batches for document in batch.candidates.documents))
     for batch in batches:
-        batch.linker.ranker = ranker
-        links = batch.linker.rank(batch.candidates, Survey.blank(ranker), "labelled").to_pydict()
+        links = batch.linker.rank(batch.candidates, survey, "labelled").to_pydict()
         for mention, lang, answer in zip(batch.candidates.mentions, links["lang"], links["entity_id"], strict=True):
             if mention.entity:
                 right[lang].append(mention.entity == answer)
@@ -102,7 +104,7 @@ def unseen(space: Workspace) -> None:
 
 
 def features(space: Workspace) -> None:
-    """Nine fits, so each is a short one on a few of the sets."""
+    """Ten fits, so each is a short one on a few of the sets."""
     cached = CandidateCache(space, "minilm")
 
     @cache
@@ -110,7 +112,7 @@ def features(space: Workspace) -> None:
         return [batch for one in training_sets(space) if one.name in _MAIN_SETS for batch in cached.batches(one)]
 
     def measure(without: tuple[str, ...]) -> dict[str, float]:
-        return _scores(cached, fit_ranker(batches(), replace(SCHEDULE, steps=1200), without=without))
+        return _scores(cached, fit_ranker(batches(), replace(SCHEDULE, steps=1200), without=(*ENCODER_SCALE, *without)))
 
     rows = {
         name: space.result(f"ranker/without-{name}", partial(measure, without))

@@ -30,7 +30,7 @@ from recipes.workspace import ENCODERS, Workspace
 
 _NIL_SHARE = 0.25
 # Where a match is as hard to see as no match, the survey cannot find the rate. Few such corpora have many NILs.
-_NIL_SHARES = {"translated": 0.08, "dbp15k": 0.12, "taxonomy": 0.15}
+_NIL_SHARES = {"translated": 0.17, "cognates": 0.08}
 _MAX_NIL_WEIGHT = 5
 
 

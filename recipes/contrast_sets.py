@@ -222,6 +222,19 @@ def _surnames(
         yield LabelledSet(f"surnames-{size}", "contrasts", f"surnames-{size}", documents, 0.25, dropped_share=0.25)
 
 
+def _numbers(space: Workspace, entities: Sequence[Entity], prose: Sequence[str], rng: random.Random) -> LabelledSet:
+    """A number alone does not name what has it in its name."""
+    numbered = rng.sample([one for one in entities if re.fullmatch(r"\D{3,20} \d{1,4}", one.name)], 150)
+    table = {
+        one.id: Entity(id=one.id, name=one.name, description=one.description)
+        for one in numbered + rng.sample(entities, 200)
+    }
+    documents = [_in_some_text(one.name, table[one.id], prose, rng) for one in numbered]
+    documents += (_in_some_text(one.name.split()[-1], Entity(id=NIL, name=one.name), prose, rng) for one in numbered)
+    space.kb_file("numbers", partial(iter, table.values()))
+    return LabelledSet("numbers", "contrasts", "numbers", documents, 0.2)
+
+
 def contrast_sets(space: Workspace, entities: Sequence[Entity], rng: random.Random) -> Iterator[LabelledSet]:
     chinese = [
         replace(entity, name=entity.names["zh"][0], aliases=[])
@@ -268,3 +281,4 @@ def contrast_sets(space: Workspace, entities: Sequence[Entity], rng: random.Rand
     yield _in_passing(space, entities, prose, rng)
     yield _generations(space, entities, prose, rng)
     yield from _surnames(space, entities, prose, rng)
+    yield _numbers(space, entities, prose, rng)

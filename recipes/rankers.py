@@ -22,7 +22,7 @@ ENCODER_AT_ALL = (*ENCODER_SCALE, "dense", "meaning", "context_dense", "context_
 _FOR_LABSE = (
     "translated-*", "titles", "dbp15k-zh", "names-*", "table-*", "near-*", "bible-respelled", "bible-cells", "*-[a-d]",
     "autofj-[A-H]*", "taxonomy-1500", "products-[02]", "contrasts-*0", "in-passing", "sole-namesakes", "few-*",
-    "surnames-*",
+    "surnames-*", "cognates", "numbers", "twins",
 )  # fmt: skip
 
 
@@ -38,6 +38,9 @@ def fit(
 ) -> Ranker:
     """With `labse`, that encoder reads some of the sets instead."""
     sets = [labelled for labelled in training_sets(cache.space) if labelled.kind != leave_out]
+    if "context_fit" in without:
+        # Only an encoder can see that a sole namesake does not fit. Without one, they teach doubt of every exact name.
+        sets = [one for one in sets if one.name == "many-namesakes" or "namesakes" not in one.name]
     batches = [batch for one in sets for batch in (labse if labse and labse_reads(one) else cache).batches(one)]
     ranker = fit_ranker(batches, SCHEDULE, without=without)
     for each in filter(None, (cache, labse)):

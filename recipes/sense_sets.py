@@ -10,7 +10,7 @@ from functools import partial
 from mel_ray.records.documents import Document
 from mel_ray.records.entities import Entity, unqualified
 from mel_ray.records.fields import NIL
-from recipes.labelled_sets import LabelledSet, sentence
+from recipes.labelled_sets import LabelledSet, cell, sentence
 from recipes.name_model import benchmarked_ids
 from recipes.workspace import Workspace
 
@@ -85,6 +85,22 @@ def _with_namesakes(
         documents.append(replace(document, mentions=mentions))
     space.kb_file(name, partial(iter, table))
     return LabelledSet(name, "namesakes", name, documents, (1.5 if most else 1.0) if len(examples) > 100 else 0.04)
+
+
+def twin_set(space: Workspace, rng: random.Random) -> LabelledSet:
+    """A name that a table has several times is still in it, though nothing says which row is meant."""
+    table, documents = [], []
+    entities = list(space.entities("in-passing"))[:700]
+    for entity in entities:
+        for number in range(rng.choice([1, 2, 2, 3, 5])):
+            other = rng.choice(entities) if number else entity
+            description = " ".join(other.description.split()[: rng.choice([0, 2, 10])])
+            table.append(Entity(id=entity.id + "*" * number, name=entity.name, description=description))
+        others = " and ".join(other.name for other in rng.sample(entities, rng.choice([0, 0, 1, 3])))
+        documents.append(sentence("", unqualified(entity.name), others and f" and {others}", entity.id))
+    documents += (cell(entity.name, NIL) for entity in list(space.entities("in-passing"))[700:930])
+    space.kb_file("twins", partial(iter, table))
+    return LabelledSet("twins", "namesakes", "twins", documents, 0.5)
 
 
 def sense_sets(space: Workspace, wikidata: dict[str, Entity], rng: random.Random) -> Iterator[LabelledSet]:

@@ -20,9 +20,9 @@ from mel_ray.records.fields import NIL
 from mel_ray.storage.location import Location
 from mel_ray.training.augmentation import respell
 from recipes.contrast_sets import contrast_sets
-from recipes.labelled_sets import LabelledSet
+from recipes.labelled_sets import LabelledSet, cell
 from recipes.name_model import benchmarked_ids, kept_for_the_ranker
-from recipes.sense_sets import sense_sets
+from recipes.sense_sets import sense_sets, twin_set
 from recipes.table_sets import table_sets
 from recipes.workspace import Workspace
 
@@ -212,6 +212,25 @@ def _title_set(space: Workspace, wikidata: dict[str, Entity], rng: random.Random
     return LabelledSet("titles", "translated", "translated-25000", documents, 2, hidden=tuple(sorted(hidden)))
 
 
+def _cognate_set(space: Workspace, wikidata: dict[str, Entity], rng: random.Random) -> LabelledSet:
+    """Phrases in related languages. Some words look alike, and the others are translated and not substituted."""
+    phrases = []
+    for entity in (wikidata[entity.id] for entity in space.entities("translated-25000")):
+        name = unqualified(entity.name).lower()
+        foreign = sorted({unqualified(names[0]) for names in entity.names.values()}) if " " in name else []
+        partly = [
+            other
+            for other in foreign
+            if 0.35 < SequenceMatcher(None, name, other.lower()).ratio() < 0.8
+            and len(set(name.split()) & set(other.lower().split())) <= 1
+        ]
+        phrases += [
+            (other, entity.id) for other in rng.sample(partly, min(len(partly), 3 if entity.name.islower() else 1))
+        ]
+    documents = [cell(*phrase) for phrase in rng.sample(phrases, min(3000, len(phrases)))]
+    return LabelledSet("cognates", "cognates", "translated-25000", documents, 2, dropped_share=0.1)
+
+
 def _namesake_set(space: Workspace, wikidata: dict[str, Entity], rng: random.Random) -> LabelledSet:
     """Sentences that give an entity's very name, where the table's only entity of that name may be another one."""
 
@@ -324,4 +343,6 @@ def _make_sets(space: Workspace) -> list[LabelledSet]:
         *table_sets(space, wikidata, random.Random(0)),
         *contrast_sets(space, spare, random.Random(0)),
         *sense_sets(space, wikidata, random.Random(0)),
+        _cognate_set(space, wikidata, random.Random(0)),
+        twin_set(space, random.Random(0)),
     ]

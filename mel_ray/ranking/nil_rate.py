@@ -63,6 +63,8 @@ def estimated_shift(mentions: SurveyedMentions, margins: Margins, fitted_rate: f
     if shift > 0:
         # Hard matches look like NILs. Only many sure links show that the ranker knows this kind of match.
         shift *= float(np.interp((mentions.best >= _SURE).mean(), _SURE_SHARES, (0, 1)))
-    # The best of many wrong candidates still beats the next, so with no match at all `unmatched` is only about a half.
-    at_most = unmatched / (1 - unmatched) if unmatched < 0.5 else 1
-    return min(shift, shift_that_meets(mentions, at_most)) if at_most < 1 else shift
+    # The best of many wrong candidates still beats the next, so even with no match at all `unmatched` stays far
+    # below 1. Only a small value says much.
+    at_most = unmatched / max(1 - unmatched, unmatched)
+    lowest = 2 * float(logit(np.clip(at_most, _RATES[0], fitted_rate)) - logit(fitted_rate))
+    return min(shift, max(shift_that_meets(mentions, at_most), lowest))
