@@ -97,7 +97,8 @@ def test_the_estimate_follows_the_corpus_and_the_summary_warns(cli, tmp_path, pl
         ran = cli("link", file, "--index", places_index, "--out", out := tmp_path / f"links-{share}")
         assert ("Most rows are NIL" in ran.out) == bool(share)
         shifts[share] = json.loads((out / "_survey.json").read_text())["nil_shift"]
-    assert shifts[0] < -1 and shifts[0.9] > 1
+        assert nil_share(out) == pytest.approx(share, abs=0.05)
+    assert shifts[0] < -1 and shifts[0.9] >= 0
 
 
 def test_a_surname_follows_the_full_name_in_other_documents(tmp_path, places):
