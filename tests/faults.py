@@ -69,7 +69,7 @@ class Faults:
         from mel_ray import Linker
 
         documents = pa.Table.from_pylist(samples.read_lines(self.documents))
-        return samples.answers(Linker.load(self.index, precision="float32").link(documents))
+        return samples.answers(Linker.load(self.index, precision="float32").survey(documents).link(documents))
 
     @cached_property
     def _undisturbed_weights(self):
