@@ -32,7 +32,8 @@ def test_index_and_link_agree_with_the_linker_on_both_shard_routes(cli, tmp_path
     pq.write_table(pa.Table.from_pylist(documents), tmp_path / "documents.parquet")
     ran = cli("index", kb, "--out", tmp_path / "index", "--model", tiny_model, "--shards", 4, "--workers", 2)
     assert "2,500 entities in 4 shard(s)" in ran.out
-    expected = Linker.load(tmp_path / "index").link(pa.Table.from_pylist(documents))
+    table = pa.Table.from_pylist(documents)
+    expected = Linker.load(tmp_path / "index").survey(table).link(table)
     for mode, workers in (("mapped", 1), ("actors", 2)):
         out, settings = tmp_path / mode, ["--set", f"shard_mode={mode}", "--set", f"part_kib={4 * workers}"]
         cli(
