@@ -1,10 +1,12 @@
 """`mel-ray link` and `index`, in this process and on a real Ray."""
 
 import fcntl
+import gc
 import gzip
 import json
 import os
 import shutil
+from contextlib import ExitStack
 
 import duckdb
 import pandas as pd
@@ -14,7 +16,6 @@ import pytest
 
 from mel_ray import Linker
 from mel_ray.distributed.resources import GIB, Plan
-from mel_ray.distributed.streams import Stream
 from tests import samples
 from tests.samples import answers, made_up_documents, read_lines, rows, write_lines
 
@@ -185,15 +186,23 @@ def test_what_cannot_work_is_refused_before_any_work(cli, tmp_path, places, plac
 
 
 @pytest.mark.usefixtures("shared_ray")
-def test_an_item_that_kills_its_worker_ends_the_job(monkeypatch):
+def test_an_item_that_kills_its_worker_ends_the_job_and_frees_its_cpu(monkeypatch, request):
+    import ray
+
     from mel_ray.distributed import streams
+    from mel_ray.distributed.executor import RayExecutor
     from mel_ray.distributed.runtime import ray_session
     from mel_ray.errors import MelRayError
 
     monkeypatch.setattr(streams, "RETRIES", 1)
-    plan = Plan(workers=1, cpus=1, gpus=0, node_memory=GIB)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    executor = RayExecutor(Plan(workers=1, cpus=1, gpus=0, node_memory=GIB), ExitStack())
     with pytest.raises(MelRayError, match="gave up after retrying"), ray_session():
-        list(Stream.of([1], plan).in_actors(lambda: os._exit))
+        list(executor.map_with_model([1], lambda: os._exit, calls=1))
+    assert list(executor.map([-1], abs)) == [1]
+    whole_machine = ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: "ran")
+    assert ray.get(whole_machine.remote(), timeout=60) == "ran"
 
 
 @pytest.mark.parametrize(("memory", "nodes", "expected"), [(32, 1, 5), (32, 2, 10), (4, 2, 2), (float("inf"), 1, 16)])

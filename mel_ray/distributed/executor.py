@@ -1,5 +1,6 @@
 """The `Executor` on Ray. It starts Ray only when it is first given work."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -33,6 +34,8 @@ class RayExecutor:
             log.info("Starting %s.", self._plan)
             self._cleanup.enter_context(ray_session())
             self._started = True
+        # Ray Data's actors keep their CPUs while anything refers to them, as the cycles of a failed stream do.
+        gc.collect()
 
     def _stream(self, items: Sequence[Any], read: Read | None, plan: Plan) -> Stream:
         self._start()
