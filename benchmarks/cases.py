@@ -1,4 +1,4 @@
-"""Small hard cases by kind, with their spans given: python -m benchmarks.cases CASES"""
+"""Small hard cases by kind: python -m benchmarks.cases CASES"""
 
 import json
 from collections import defaultdict
@@ -10,6 +10,7 @@ from mel_ray import Linker
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.readers import read_entities
 from mel_ray.model.folder import Model
+from mel_ray.records.fields import NIL
 from mel_ray.settings import LinkOptions
 from recipes.workspace import DEFAULT_WORK, ENCODERS, Workspace, markdown
 
@@ -21,18 +22,16 @@ def main(cases: Path, work: Path = DEFAULT_WORK, encoder: str = "labse", show_fa
     linker = Linker(Model.named(ENCODERS[encoder]), ShardedIndex.mapped(space.index("cases", encoder)), LinkOptions())
     passed = defaultdict(list)
     for case in map(json.loads, (cases / "names.jsonl").read_bytes().splitlines()):
-        if not case["raw"]:
-            start = case["text"].index(case["mention"])
-            (link,) = linker.link_text(case["text"], case["lang"], [(start, start + len(case["mention"]))]).to_pylist()
-            passed[case["kind"]].append(link["entity_id"] == case["expected"])
-            if show_failures and not passed[case["kind"]][-1]:
-                print(
-                    case["kind"], case["text"], case["expected"], link["entity_id"], link["candidates"][:1], sep=" | "
-                )
-    passed["all"] = [each for of_kind in passed.values() for each in of_kind]
-    print(
-        markdown(["kind", "cases", "passed"], [[kind, len(own), sum(own) / len(own)] for kind, own in passed.items()])
-    )
+        start = case["text"].index(case["mention"])
+        end = start + len(case["mention"])
+        rows = linker.link_text(case["text"], case["lang"], None if case["raw"] else [(start, end)]).to_pylist()
+        linked = {row["entity_id"] for row in rows if row["start"] < end and start < row["end"]} - {NIL}
+        for kind in (case["kind"], "all"):
+            passed[kind, "raw" if case["raw"] else "spans"].append(right := linked == {case["expected"]} - {NIL})
+        if show_failures and not right:
+            print(case["kind"], case["raw"], case["text"], [(row["mention"], row["entity_id"]) for row in rows])
+    rows = [[*kind, len(own), sum(own) / len(own)] for kind, own in sorted(passed.items())]
+    print(markdown(["kind", "given", "cases", "passed"], rows))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from mel_ray.training.ranker.fit import TrainingBatch, fit_ranker
 from mel_ray.training.ranker.refit import refit_schedule
 from recipes.candidate_cache import CandidateCache
 from recipes.labelled_sets import LabelledSet
-from recipes.rankers import ENCODER_SCALE, SCHEDULE, fit
+from recipes.rankers import ENCODER_AT_ALL, ENCODER_SCALE, SCHEDULE, fit
 from recipes.training_sets import training_sets
 from recipes.workspace import BENCHMARKS, DEFAULT_WORK, Workspace, markdown
 
@@ -88,11 +88,19 @@ def encoders(space: Workspace) -> None:
     _table("encoder", rows)
 
 
-def _without(cached: CandidateCache, benchmark: str) -> Ranker:
-    file = cached.space.work / "results" / f"ranker-without-{benchmark}.safetensors"
+def _without(cached: CandidateCache, benchmark: str, encoder: str = "minilm") -> Ranker:
+    file = cached.space.work / "results" / f"ranker-{encoder}-without-{benchmark}.safetensors"
     if not file.exists():
-        fit(cached, leave_out=benchmark).save(file)
+        file.parent.mkdir(exist_ok=True)
+        fit(cached, ENCODER_AT_ALL if encoder == "names" else ENCODER_SCALE, leave_out=benchmark).save(file)
     return Ranker.load(file)
+
+
+def unseen_names(space: Workspace) -> None:
+    """With names alone, which takes minutes where `unseen` takes hours."""
+    cached = CandidateCache(space, "names")
+    rankers = {"shipped": _shipped("names"), "without wikipedia": _without(cached, "wikipedia", "names")}
+    _table("names alone", {name: _scores(cached, ranker, ["wikipedia"]) for name, ranker in rankers.items()})
 
 
 def unseen(space: Workspace) -> None:
@@ -181,7 +189,7 @@ def transliteration(space: Workspace) -> None:
 
 
 def main(data: Path, work: Path = DEFAULT_WORK, only: list[str] | None = None) -> None:
-    for experiment in (encoders, unseen, features, labels, languages, transliteration):
+    for experiment in (encoders, unseen, unseen_names, features, labels, languages, transliteration):
         if not only or experiment.__name__ in only:
             experiment(Workspace(data, work))
 

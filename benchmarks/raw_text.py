@@ -1,82 +1,93 @@
-"""Detection, and NIL clusters: python -m benchmarks.raw_text DATA"""
+"""Detection and linking with no spans given: python -m benchmarks.raw_text DATA"""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 
-import pyarrow.parquet as pq
 import typer
 
-from benchmarks.accuracy import built_index
-from benchmarks.commands import evaluate, mel_ray
-from mel_ray.clustering.nil import cluster, nil_names
-from mel_ray.hashes import hash_fraction
+from mel_ray import Linker
+from mel_ray.evaluation.outcomes import join
+from mel_ray.evaluation.scores import score
+from mel_ray.index.sharded import ShardedIndex
 from mel_ray.model.folder import Model
-from mel_ray.names.keys import native_key
-from mel_ray.names.name_model import NameModel
-from mel_ray.records.fields import NIL
-from mel_ray.settings import DEFAULT_MODEL, NO_ENCODER
-from recipes.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
+from mel_ray.records.documents import Document
+from mel_ray.records.sample import Sample
+from mel_ray.settings import LinkOptions
+from recipes.workspace import DEFAULT_WORK, ENCODERS, Workspace, markdown
 
-_REMOVED_SHARE = 0.25
-
-
-def detection(space: Workspace, name: str) -> dict:
-    documents, folder = space.documents(name, "test"), space.work / "raw" / name
-    raw = write_lines(folder / "raw.jsonl", ({"id": one.id, "lang": one.lang, "text": one.text} for one in documents))
-    index = built_index(space, "wikidata", "labse", DEFAULT_MODEL)
-    mel_ray("link", raw, "--index", index, "--out", folder / "links", "--overwrite")
-    return evaluate(folder / "links", space.data / name / "test")
+_LINKED = {"hipe": ("wikidata", "*"), "wikifair": ("wikidata", "*"), "hpo": ("hpo", "en")}
 
 
-def b_cubed(gold: Sequence[Hashable], groups: Sequence[Hashable]) -> dict[str, float]:
-    shared, in_gold, in_group = Counter(zip(gold, groups, strict=True)), Counter(gold), Counter(groups)
-    precision = sum(count**2 / in_group[group] for (_, group), count in shared.items()) / len(gold)
-    recall = sum(count**2 / in_gold[entity] for (entity, _), count in shared.items()) / len(gold)
-    return {"precision": precision, "recall": recall, "f1": 2 * precision * recall / (precision + recall)}
+def _linker(space: Workspace, kb: str, index_of: str, model: Model) -> Linker:
+    return Linker(model, ShardedIndex.mapped(space.index(kb, index_of)), LinkOptions())
 
 
-def clustering(space: Workspace, split: str) -> dict:
-    """Over the mentions of removed entities that were answered NIL: the other NILs have no identity in the labels."""
-    removed = {entity.id for entity in space.entities("bible") if hash_fraction(entity.id, 7) < _REMOVED_SHARE}
-    kb = space.kb_file("bible-thinned", lambda: (one for one in space.entities("bible") if one.id not in removed))
-    links, documents = space.work / "raw" / f"thinned-{split}", space.data / "bible" / split
-    # Encoding the context would take most of the time, and decides among namesakes rather than about NIL.
-    mel_ray("link", documents, "--kb", kb, "--out", links, "--overwrite", "--set", "context=none")
-    table = pq.read_table(links)
-    groups = cluster(nil_names(table.to_batches()), NameModel.load(Model.named(NO_ENCODER).name_model))
-    group_of = {surface.key: number for number, group in enumerate(groups) for surface in group}
-    labels = {
-        (doc.id, one.start, one.end): one.entity for doc in space.documents("bible", split) for one in doc.mentions
-    }
-    rows = [
-        (labels[row["doc_id"], row["start"], row["end"]], row["mention"])
-        for row in table.to_pylist()
-        if row["entity_id"] == NIL
-    ]
-    gold, surfaces = zip(*(row for row in rows if row[0] in removed), strict=True)
-    keys = list(map(native_key, surfaces))
-    return {
-        "equal surface": b_cubed(gold, surfaces) | {"mentions": len(gold)},
-        "equal match key": b_cubed(gold, keys),
-        "nil-clusters": b_cubed(gold, [group_of.get(key, key) for key in keys]),
-    }
+def _raw(documents: Sequence[Document]) -> list[Document]:
+    return [replace(document, mentions=None) for document in documents]
 
 
-def main(data: Path, work: Path = DEFAULT_WORK) -> None:
-    space, rows = Workspace(data, work), []
-    for name in ("hipe", "wikipedia"):
-        scores = space.result(f"raw/{name}", lambda name=name: detection(space, name))
-        for lang, own in (scores["languages"] | {"overall": scores["overall"]}).items():
-            rows.append([f"{name} {lang}", *own["detection"].values(), *own["end_to_end"].values()])
-    print(markdown(["", "span precision", "recall", "F1", "(span, entity) precision", "recall", "F1"], rows))
-    clusters = space.result("raw/clusters", lambda: clustering(space, "test"))
-    print(
-        markdown(
-            ["B-cubed", "precision", "recall", "F1"],
-            [[name, *list(own.values())[:3]] for name, own in clusters.items()],
-        )
+def span_scores(linker: Linker, documents: Sequence[Document]) -> list[float]:
+    gold, found = (
+        {(number, mention.span) for number, document in enumerate(each) for mention in document.mentions}
+        for each in (documents, linker.detect(_raw(documents)))
     )
+    right = len(gold & found)
+    return [right / max(len(found), 1), right / len(gold), 2 * right / (len(found) + len(gold))]
+
+
+def spans(space: Workspace, model: Model, split: str, languages: str) -> dict:
+    """The detector reads only the knowledge base's names, so an index without an encoder will do."""
+    linker, rows = _linker(space, "wikidata", "names", model), {}
+    for file in sorted(space.data.glob(f"ner/*/{split}/{languages}.jsonl.gz")):
+        corpus, language = file.parents[1].name, file.name.partition(".")[0]
+        rows[f"{corpus} {language}"] = span_scores(linker, space.documents(f"ner/{corpus}", split, language))
+    return rows
+
+
+def linked(space: Workspace, name: str, encoder: str, split: str) -> list[float]:
+    """Also the time, against that of linking the spans that were found when they are given."""
+    kb, languages = _LINKED[name]
+    documents, model = space.documents(name, split, languages), Model.named(ENCODERS[encoder])
+    surveyor = _linker(space, kb, encoder, model)
+    survey, seconds = surveyor.survey_sample(Sample(_raw(documents))), []
+    given = _raw(documents)
+    for _ in range(2):
+        linker, started = _linker(space, kb, encoder, model), time.perf_counter()
+        linker.surveyed, given = survey, linker.detect(given)
+        links = linker.link_documents(given)
+        seconds.append(time.perf_counter() - started)
+    overall = score(join(documents, links.to_batches()))["overall"]
+    return [overall["detection"]["f1"], *overall["end_to_end"].values(), seconds[0] / seconds[1]]
+
+
+def main(
+    data: Path,
+    work: Path = DEFAULT_WORK,
+    encoder: str = "minilm",
+    split: str = "test",
+    only: list[str] | None = None,
+    weights: Path | None = None,
+    languages: str = "*",
+) -> None:
+    """`only` takes ner, hipe, wikifair and hpo. `weights` are a detector's, for ner in some `languages`."""
+    space, model = Workspace(data, work), Model.named(ENCODERS[encoder])
+    if weights or not only or "ner" in only:
+        measure = partial(spans, space, replace(model, detector=weights or model.detector), split, languages)
+        rows = measure() if weights else space.result(f"raw/ner-{split}-{encoder}", measure)
+        by_corpus = defaultdict(list)
+        for name, scores in rows.items():
+            by_corpus[name.split()[0]].append(scores[2])
+        print(markdown(["", "span precision", "recall", "F1"], [[name, *scores] for name, scores in rows.items()]))
+        print(f"Mean F1 of the corpora: {fmean(map(fmean, by_corpus.values())):.3f}")
+    if names := [name for name in _LINKED if not weights and name in (only or _LINKED)]:
+        header = ["", "span F1", "(span, entity) precision", "recall", "F1", "time against given spans"]
+        measures = {name: partial(linked, space, name, encoder, split) for name in names}
+        print(markdown(header, [[n, *space.result(f"raw/{n}-{split}-{encoder}", m)] for n, m in measures.items()]))
 
 
 if __name__ == "__main__":

@@ -13,8 +13,7 @@ from mel_ray.candidates.batch import Candidates
 from mel_ray.candidates.contexts import encode_contexts
 from mel_ray.candidates.generator import CandidateGenerator
 from mel_ray.candidates.priors import Priors
-from mel_ray.detection.names import NameDetector
-from mel_ray.detection.tagger import Tagger
+from mel_ray.detection.choice import FindMentions, detector_for
 from mel_ray.encoder.encoder import Encoder
 from mel_ray.errors import BadRecordError, MelRayError
 from mel_ray.index.folder import IndexVersion
@@ -39,7 +38,7 @@ from mel_ray.ranking.ranker import Network, Ranker
 from mel_ray.ranking.survey import MIN_MENTIONS, Survey, survey_of
 from mel_ray.records.batches import mention_batches
 from mel_ray.records.columns import ReadOptions
-from mel_ray.records.documents import Document, Mention, parse_document, with_mentions
+from mel_ray.records.documents import Document, parse_document, with_mentions
 from mel_ray.records.links import link_schema
 from mel_ray.records.sample import Sample
 from mel_ray.settings import LinkOptions, checked
@@ -132,10 +131,8 @@ class Linker:
             return with_mentions(documents, lambda texts: self._detector(texts))
 
     @cached_property
-    def _detector(self) -> Callable[[Sequence[str]], list[list[Mention]]]:
-        return (
-            Tagger(self.options.detector) if self.options.detector else NameDetector(self.index, self._model.detector)
-        )
+    def _detector(self) -> FindMentions:
+        return detector_for(self.options, self._model.detector, self.index, self.encoder)
 
     @torch.inference_mode()
     def candidates(self, batch: Sequence[Document], priors: Priors | None) -> Candidates:

@@ -11,6 +11,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Halves = NDArray[np.float16]
 Flags = NDArray[np.bool_]
+Columns = dict[str, NDArray[Any]]
 
 
 def offsets_of(lengths: Sequence[int] | NDArray[Any]) -> Ints:

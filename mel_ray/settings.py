@@ -99,6 +99,8 @@ class LinkOptions(Settings):
     dense_k: int = Field(12, ge=1, le=1000)
     context: Literal["auto", "all", "none"] = "auto"
     detector: str | None = None
+    mention_threshold: float = Field(0.4, gt=0, lt=1)
+    types: Texts = []
     precision: Precision = "auto"
     keep: Texts = []
 
@@ -143,6 +145,7 @@ class Recipe(Settings):
     pooling: Literal["mean", "cls", "max"] | None = None
     dropout: float = Field(0.0, ge=0, lt=1)
     freeze_embeddings: bool = True
+    frozen_layers: int | None = Field(None, ge=0)
     gradient_checkpointing: bool = False
     pool_size: Count = 10_000
     refresh_every: Count = 100
@@ -169,6 +172,7 @@ class TrainSettings(JobSettings, Recipe):
     ranker_mentions: Count = 30_000
     name_model_steps: int = Field(0, ge=0)
     learn_spellings: bool = True
+    learn_detector: bool = True
     checkpoint_every: Count = 50
 
     @model_validator(mode="after")

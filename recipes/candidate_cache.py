@@ -85,9 +85,7 @@ class CandidateCache:
 
     def _linker(self, kb: str, hidden: tuple[str, ...]) -> Linker:
         if (kb, hidden) not in self._linkers:
-            # Without an encoder, any index of the knowledge base will do.
-            version = self.space.index(kb, self._name if self._encoder else "minilm")
-            index = ShardedIndex.mapped(version, text_hashes(hidden))
+            index = ShardedIndex.mapped(self.space.index(kb, self._name), text_hashes(hidden))
             self._linkers[kb, hidden] = Linker(self._model, index, LinkOptions(), cast(Encoder, self._encoder))
         return self._linkers[kb, hidden]
 

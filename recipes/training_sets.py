@@ -13,10 +13,10 @@ from functools import cache, partial
 
 from mel_ray.hashes import hash_fraction
 from mel_ray.names.name_model import Spelling
-from mel_ray.ranking.features.types import type_class
 from mel_ray.records.documents import Document, Mention
 from mel_ray.records.entities import Entity, unqualified
 from mel_ray.records.fields import NIL
+from mel_ray.records.types import type_class
 from mel_ray.storage.location import Location
 from mel_ray.training.augmentation import respell
 from recipes.contrast_sets import contrast_sets

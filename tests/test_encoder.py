@@ -141,7 +141,7 @@ def test_mentions_far_apart_get_the_context_that_the_whole_text_gives(fast, seed
     ids = fast.tokens.of_texts([text], 10_000)[0].ids
     spans = [(start, start + 5) for start in rng.sample(range(500, len(text) - 500), 8)]
     windows = fast.tokens.around([text], [spans], size=80, margin=16, markers=False)
-    whole = fast.tokens._token_spans(text, spans, 48)[1]
+    whole = fast.tokens.of_spans(text, np.array(spans))[1]
     for window in windows:
         for number, (start, _) in window.spans.items():
             first = whole[number][0] - start

@@ -287,10 +287,12 @@ def test_a_release_with_other_weights_does_not_change_a_folders_links(cli, corpu
     (corpus / "a.txt").write_text(f"We left {places[2]['name']} in May.")
     cli(*command)
     newer = shutil.copytree(SHIPPED, tmp_path / "newer")
-    (newer / "detector.safetensors").write_bytes(b"not these")
+    (newer / "detector-names.safetensors").write_bytes(b"not these")
     named = Model.named
     monkeypatch.setattr("mel_ray.model.folder.SHIPPED", newer)
-    monkeypatch.setattr(Model, "named", lambda name: replace(named(name), detector=newer / "detector.safetensors"))
+    monkeypatch.setattr(
+        Model, "named", lambda name: replace(named(name), detector=newer / "detector-names.safetensors")
+    )
     (corpus / "b.txt").write_text(f"We left {places[3]['name']} in May.")
     cli(*command)
     assert [row["entity_id"] for row in rows(out) if row["entity_id"] != "NIL"] == ["P2", "P3"]

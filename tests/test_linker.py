@@ -135,6 +135,7 @@ def test_a_very_long_mention_gets_one_row(example_index, words):
     assert Linker.load(example_index, context="all").link_text(text, spans=[(60, 60 + 6 * words)]).num_rows == 1
 
 
+@pytest.mark.slow
 def test_mentions_throughout_a_megabyte(linker):
     text = "Nothing happened here at all today. " * 28_000 + "Marie Curie was born in Warsaw."
     spans = [(start, start + 7) for start in range(0, 900_000, 720)] + [(len(text) - 7, len(text) - 1)]

@@ -117,7 +117,7 @@ def test_what_is_no_name_and_what_else_is_an_alias(tmp_path):
 def test_spacys_output_and_offsets_in_characters(tmp_path):
     spacy = {"text": "to New York", "ents": [{"start": 3, "end": 11, "label": "GPE"}], "tokens": []}
     (document,) = documents_of(tmp_path, "d.jsonl", json.dumps(spacy))
-    assert (document.id, document.mentions) == ("d.jsonl:1", [(3, 11, "GPE", None)])
+    assert (document.id, document.mentions) == ("d.jsonl:1", [(3, 11, "GPE", None, 1)])
     (document,) = documents_of(tmp_path, "d.csv", "text,start,end,start_char,end_char\nto New York,1,3,3,11\n")
     assert document.surface(document.mentions[0]) == "New York"
 

@@ -121,4 +121,5 @@ def test_dev_turns_down_a_worse_ranker(cli, tmp_path, places):
     ]
     ran = cli(*command, "--dev", samples.write_lines(tmp_path / "dev.jsonl", dev), "--out", tmp_path / "model")
     assert "The refit made it worse on dev" in ran.out
-    assert Model.named(str(tmp_path / "model")).fingerprint() == Model.named("none").fingerprint()
+    model = Model.named(str(tmp_path / "model"))
+    assert model.ranker.read_bytes() == Model.named("none").ranker.read_bytes() and model.priors is None

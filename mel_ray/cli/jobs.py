@@ -52,6 +52,10 @@ def link(
     nil_rate: Annotated[float | None, Option(help="The share of NIL mentions, if you know it. May be 0.")] = None,
     survey: Annotated[bool | None, Option(help="Learn from a sample of the corpus first.", show_default="on")] = None,
     detector: Annotated[str | None, Option(help="A Hugging Face token classifier that finds mentions.")] = None,
+    mention_threshold: Annotated[
+        float | None, Option(help="How likely a found span must be a mention. Lower finds more.", show_default="0.4")
+    ] = None,
+    types: Annotated[list[str] | None, Option("--type", help="Find only PER, LOC, ORG, MISC or TERM.")] = None,
     keep: Annotated[list[str] | None, Option(help="A document column to copy into the links.")] = None,
     top_k: Annotated[int | None, Option(help="Candidates in each row.", show_default="10")] = None,
     model: flag.ModelName = None,

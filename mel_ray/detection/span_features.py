@@ -3,125 +3,102 @@
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from mel_ray.detection.proposals import Spans, Words
-from mel_ray.index.postings import WeightedTerms
-from mel_ray.index.shard import TermQuery
-from mel_ray.index.sharded import ShardedIndex
-from mel_ray.names.keys import SCRIPTS
-from mel_ray.names.terms import EXACT, NAME_WORD, FoldedTexts, hash_spans
-from mel_ray.ragged import Ints, Ragged, offsets_of
-
-Columns = dict[str, NDArray[Any]]
-_NEARBY_WORDS = 12
+from mel_ray.detection.known_names import KnownNames
+from mel_ray.detection.lattice import Lattice, span_sums
+from mel_ray.detection.pieces import PUNCTUATION, SINGLE, Pieces
+from mel_ray.detection.proposals import Spans
+from mel_ray.detection.tagger import TYPES
+from mel_ray.names.terms import hash_spans
+from mel_ray.ragged import Columns, Flags, Floats, Ints, offsets_of, ranges, row_maxima
 
 
-def _mean(values: NDArray[Any], firsts: Ints, lasts: Ints) -> NDArray[Any]:
-    running = np.append(0, np.cumsum(values))
-    mean: NDArray[Any] = (running[lasts + 1] - running[firsts]) / (lasts - firsts + 1)
-    return mean
+def word_terms(pieces: Pieces) -> Ints:
+    """What commonness is counted by: a word, or a single character with the next."""
+    paired = (pieces.kinds == SINGLE) & ~pieces.space_after
+    ends = np.where(paired, np.roll(pieces.folded_ends, -1), pieces.folded_ends)
+    return hash_spans(pieces.folded, pieces.folded_starts, ends, 0, False)
 
 
-def _in_document(terms: Ints, text_index: Ints, values: NDArray[Any]) -> NDArray[Any]:
-    """For each item, the sum of `values` over the items of its document with its term."""
-    inverse = np.unique(terms + text_index, return_inverse=True)[1]
-    return np.bincount(inverse, values)[inverse]
+class _Overlaps:
+    """Every two spans that share a piece and are not of one group, both ways round."""
+
+    def __init__(self, spans: Spans, groups: Ints) -> None:
+        numbers = np.arange(len(spans.firsts))
+        counts = np.searchsorted(spans.firsts, spans.lasts, "right") - numbers - 1
+        earlier, later = np.repeat(numbers, counts), ranges(numbers + 1, counts)
+        earlier, later = np.stack([earlier, later])[:, groups[earlier] != groups[later]]
+        self._count, self._own, self._other = len(numbers), np.append(earlier, later), np.append(later, earlier)
+        firsts, lasts = (bounds[self._other] - bounds[self._own] for bounds in (spans.firsts, spans.lasts))
+        self.around, self.within = (firsts <= 0) & (lasts >= 0), (firsts >= 0) & (lasts <= 0)
+
+    def highest(self, values: NDArray[Any], related: Flags) -> NDArray[Any]:
+        highest = np.zeros(self._count)
+        np.maximum.at(highest, self._own[related], values[self._other[related]])
+        return highest
 
 
-def _entity(spans: Spans, index: ShardedIndex) -> Columns:
-    """Features of the most popular entity with the span's name."""
-    terms, inverse = np.unique(spans.terms, return_inverse=True)
-    ones = np.ones(len(terms), np.float32)
-    (hits,) = index.search([TermQuery(WeightedTerms(Ragged(terms, np.arange(len(terms) + 1)), ones), 0 * ones, 1)])
-    known = hits.entities[:, 0] >= 0
-    distinct, rows = np.unique(np.maximum(hits.entities[:, 0], 0), return_inverse=True)
-    table = index.describe(distinct, ("name", "fame", "described")).take(rows)
-    names = FoldedTexts.of(table["name"].to_pylist()).texts
-    columns = {
-        "known": known,
-        "namesakes": np.log1p(index.count(terms)) / 2,
-        "fame": np.minimum(table["fame"].to_numpy(), 5) / 3,
-        "described": table["described"].to_numpy(),
-        "common_noun": pc.utf8_is_lower(table["name"]).to_numpy(),
-        "acronym": pc.utf8_is_upper(table["name"]).to_numpy(),
-        "own_name": hash_spans(names.values, names.offsets[:-1], names.offsets[1:], EXACT, True) == terms,
-        "small_kb": np.full(len(terms), np.clip((11 - np.log(index.entities)) / 3, 0, 1)),
+def _of_tagger(pieces: Pieces, lattice: Lattice, spans: Spans, known: Flags) -> Columns:
+    firsts, lasts = spans.firsts, spans.lasts
+    logs, overlaps = lattice.log_probability(firsts, lasts), _Overlaps(spans, spans.groups(pieces))
+    tagged, types = np.exp(logs), lattice.types(firsts, lasts)
+    relations = {"around": overlaps.around, "within": overlaps.within, "across": ~overlaps.around & ~overlaps.within}
+    in_name = span_sums(lattice.in_name, firsts, lasts) / (lasts - firsts + 1)
+    return {
+        "tagged": tagged,
+        "tagged_logit": np.clip(logs - np.log(np.maximum(1 - tagged, 1e-3)), -12, 6) / 4,
+        "opens": lattice.opens[firsts],
+        "closes": lattice.closes[lasts],
+        "in_name": in_name,
+        "log_in_name": np.log(in_name + 1e-4) / 4,
+        **{f"type_{name}": in_name * types[:, column] for column, name in enumerate(TYPES)},
+        **{f"tagged_{name}": overlaps.highest(tagged, related) for name, related in relations.items()},
+        **{f"known_{name}": overlaps.highest(known, related) for name, related in relations.items()},
+        "known_and_tagged_around": overlaps.highest(known * tagged, overlaps.around),
     }
-    return {name: (values * known)[inverse] for name, values in columns.items()}
 
 
-def _covering(words: Words, spans: Spans, chosen: NDArray[np.bool_]) -> Columns:
-    """Whether a chosen span reaches further left or right over the same first or last unit."""
-    lengths = (spans.lasts - spans.firsts + 1)[chosen]
-    longest = np.zeros(words.count, np.int64)
-    for step in range(lengths.max(initial=0)):
-        np.maximum.at(longest, spans.firsts[chosen][lengths > step] + step, lengths[lengths > step])
-    length = spans.lasts - spans.firsts + 1
-    return {"first": longest[spans.firsts] > length, "last": longest[spans.lasts] > length}
-
-
-def span_features(words: Words, spans: Spans, index: ShardedIndex) -> Columns:
-    firsts, lasts, folded = spans.firsts, spans.lasts, words.folded
-    text_index, bounds = words.text_index[firsts], offsets_of(np.bincount(words.text_index))
-    before, after = np.maximum(firsts - 1, 0), np.minimum(lasts + 1, words.count - 1)
-    has_before, has_after = firsts > bounds[text_index], lasts + 1 < bounds[text_index + 1]
-    nearby = (
-        np.maximum(firsts - _NEARBY_WORDS, bounds[text_index]),
-        np.minimum(lasts + _NEARBY_WORDS, bounds[text_index + 1] - 1),
-    )
-    stems = folded.words().values
-    whole_words = hash_spans(folded.texts.values, folded.units.starts, folded.units.ends, NAME_WORD, False)
-    uses = _in_document(whole_words, words.text_index, np.ones(words.count))
-    sizes = np.diff(bounds)[words.text_index]
-    by_word = {
-        "lower_elsewhere": _in_document(whole_words, words.text_index, words.lower) / uses,
-        "capital_mid_sentence": _in_document(whole_words, words.text_index, words.capital & ~words.after_stop) / uses,
-        "frequent_here": np.log1p(300 * (uses - 1) / (sizes + 100)),
-        "in_descriptions": np.log1p(1e4 * index.count(stems) / (index.entities + 1e4)) / 4,
-        "in_names": np.log1p(1e4 * index.count(whole_words) / (index.names + 1e4)) / 4,
-        "capital": words.capital,
-        "shouted": words.shouted,
-        "length": np.minimum(words.lengths, 12) / 6,
-        "digits": ~words.has_letters,
+def _of_text(pieces: Pieces, spans: Spans, commonness: Floats) -> Columns:
+    firsts, lasts = spans.firsts, spans.lasts
+    sizes, cased = lasts - firsts + 1, pieces.capital | pieces.lower
+    common = commonness[word_terms(pieces) % len(commonness)]
+    # A last single character is counted with what follows the span.
+    counted = sizes - ((pieces.kinds[lasts] == SINGLE) & (sizes > 1))
+    inside, offsets = common[ranges(firsts, counted)], offsets_of(counted)
+    touches = ~pieces.space_before & (pieces.kinds != PUNCTUATION) & (np.roll(pieces.kinds, 1) != PUNCTUATION)
+    same_script = touches & (pieces.scripts == np.roll(pieces.scripts, 1))
+    after = (lasts + 1) % pieces.count
+    return {
+        "pieces": np.log(sizes),
+        "letters": np.log(pieces.ends[lasts] - pieces.starts[firsts]) - 2,
+        "spaces": np.log(span_sums(pieces.space_before, firsts + 1, lasts) + 1),
+        "punctuation": span_sums(pieces.kinds == PUNCTUATION, firsts, lasts) > 0,
+        "ends_in_punctuation": (pieces.kinds[firsts] == PUNCTUATION) | (pieces.kinds[lasts] == PUNCTUATION),
+        "digits": span_sums(pieces.counted(str.isdigit), firsts, lasts) > 0,
+        "capital_first": pieces.capital[firsts],
+        "capital_last": pieces.capital[lasts],
+        "lower_first": pieces.lower[firsts],
+        "lower_last": pieces.lower[lasts],
+        "capital_before": np.roll(pieces.capital & ~pieces.first, 1)[firsts] & ~pieces.first[firsts],
+        "capital_after": (pieces.capital & ~pieces.first)[after],
+        "shouted": pieces.shouted[firsts],
+        "unspaced": pieces.kinds[firsts] == SINGLE,
+        "starts_sentence": pieces.first[firsts],
+        "capitals_in_sentence": pieces.sentence_share(pieces.capital, cased)[firsts],
+        "no_capital_in_sentence": pieces.sentence_share(pieces.capital, cased)[firsts] == 0,
+        "space_before": pieces.space_before[firsts],
+        "space_after": pieces.space_after[lasts],
+        "script_goes_on_before": same_script[firsts],
+        "script_goes_on_after": same_script[after],
+        "rarest_word": -row_maxima(-inside, offsets),
+        "commonest_word": row_maxima(inside, offsets),
+        "common_across_start": np.roll(common, 1)[firsts] * same_script[firsts],
+        "common_across_end": common[lasts] * same_script[after],
     }
-    columns = _entity(spans, index)
-    for name, values in by_word.items():
-        columns |= {
-            f"{name}_first": values[firsts],
-            f"{name}_last": values[lasts],
-            f"{name}_before": values[before] * has_before,
-            f"{name}_after": values[after] * has_after,
-        }
-    for name, values in (
-        ("stop", words.after_stop),
-        ("separator", words.after_separator),
-        ("space", words.after_space),
-    ):
-        inner = _mean(values, firsts, lasts) * (lasts - firsts + 1) > values[firsts] + 0.5
-        columns |= {
-            f"{name}_before": values[firsts] | ~has_before,
-            f"{name}_after": values[after] | ~has_after,
-            name: inner,
-        }
-    for name, chosen in (("match", spans.terms != 0), ("run", spans.runs)):
-        columns |= {f"in_longer_{name}_{side}": flags for side, flags in _covering(words, spans, chosen).items()}
-    columns |= {
-        "run": spans.runs,
-        "trimmed": spans.trimmed / 2,
-        "units": np.log(lasts - firsts + 1),
-        "letters": np.log(words.ends[lasts] - words.starts[firsts]) - 2,
-        "capitals": _mean(words.capital, firsts, lasts),
-        "capitals_nearby": 2 * _mean(words.capital, *nearby),
-        "lower_case_nearby": _mean(words.lower, *nearby),
-        "no_capital_nearby": _mean(words.capital, *nearby) == 0,
-        "shouted_nearby": _mean(words.shouted, *nearby),
-        "unspaced": words.unspaced[firsts],
-        "script_goes_on_before": (words.scripts[before] == words.scripts[firsts]) & has_before,
-        "script_goes_on_after": (words.scripts[after] == words.scripts[lasts]) & has_after,
-        "hiragana": _mean(words.scripts == SCRIPTS.index("HIRAGANA"), firsts, lasts),
-        "katakana": _mean(words.scripts == SCRIPTS.index("KATAKANA"), firsts, lasts),
-        "caseless": ~words.capital[firsts] & ~words.lower[firsts],
-    }
-    return columns
+
+
+def span_features(pieces: Pieces, lattice: Lattice, spans: Spans, names: KnownNames, commonness: Floats) -> Columns:
+    """`spans` are sorted."""
+    of_kb = names.features(pieces, spans)
+    return of_kb | _of_tagger(pieces, lattice, spans, of_kb["known"] > 0) | _of_text(pieces, spans, commonness)

@@ -1,57 +1,70 @@
-"""Mentions from any Hugging Face token classifier."""
+"""The tagger: a small convolutional network that says which pieces begin, continue or end a name, and of what type."""
 
-import json
-from collections.abc import Sequence
-from pathlib import Path
+from typing import NamedTuple
 
-from mel_ray.encoder.folders import quiet_transformers
-from mel_ray.errors import MelRayError
-from mel_ray.hardware import best_device
-from mel_ray.model.hub import model_files
-from mel_ray.records.documents import Mention
-from mel_ray.storage.location import Location
-from mel_ray.storage.manifests import fingerprint
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
-_LONGEST_WINDOW = 512
-_WINDOWS_AT_ONCE = 8
+from mel_ray.detection.tagger_inputs import GRAMS, SHAPES, TaggerInputs
+from mel_ray.names.keys import SCRIPTS
 
+TYPES = ("PER", "LOC", "ORG", "MISC")
+BEGIN, INSIDE, END, ALONE = range(4)
+TAGS = 1 + 4 * len(TYPES)
+"""Outside any name, and then each of the four positions with each type."""
 
-def tagger_files(name: str) -> Path:
-    place = Location.of(name)
-    folder = model_files(name if place.is_local else str(place.on_this_node(fingerprint(place.file_sizes()))))
-    architectures = json.loads((folder / "config.json").read_bytes()).get("architectures") or []
-    if not any(kind.endswith("ForTokenClassification") for kind in architectures):
-        raise MelRayError(f"--detector {name} is {architectures}, not a token classifier such as dslim/bert-base-NER.")
-    return folder
+_WIDTH, _GRAM_WIDTH = 128, 16
+_DILATIONS = (1, 2, 4, 1)
+_GRAM_DROPOUT, _STATE_DROPOUT = 0.3, 0.1
 
 
-class Tagger:
-    def __init__(self, name: str) -> None:
-        transformers, folder = quiet_transformers(), tagger_files(name)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, local_files_only=True, split_special_tokens=True)
-        model = transformers.AutoModelForTokenClassification.from_pretrained(folder, local_files_only=True)
-        positions = getattr(model.config, "max_position_embeddings", _LONGEST_WINDOW) - 2
-        tokenizer.model_max_length = min(tokenizer.model_max_length, positions, _LONGEST_WINDOW)
-        # Only WordPiece says where words start; elsewhere a line of Chinese would count as one word.
-        knows_words = bool(getattr(tokenizer.backend_tokenizer.model, "continuing_subword_prefix", None))
-        self._pipeline = transformers.pipeline(
-            "token-classification",
-            model=model,
-            tokenizer=tokenizer,
-            device=best_device(),
-            aggregation_strategy="first" if knows_words else "simple",
-            stride=tokenizer.model_max_length // 8,
-            batch_size=_WINDOWS_AT_ONCE,
-        )
+class TaggerConfig(NamedTuple):
+    layers: int
+    """How many of the encoder's it reads. With none, it suits any model."""
+    state_size: int
+    buckets: int
 
-    def __call__(self, texts: Sequence[str]) -> list[list[Mention]]:
-        found = []
-        for text, tagged in zip(texts, self._pipeline(list(texts)), strict=True):
-            mentions = {}
-            for span in tagged:
-                surface = text[span["start"] : span["end"]]
-                start = int(span["start"]) + len(surface) - len(surface.lstrip())
-                if any(map(str.isalpha, surface)):
-                    mentions[start] = Mention(start, start + len(surface.strip()), span["entity_group"])
-            found.append(sorted(mentions.values()))
-        return found
+
+def _shifted(values_PH: Tensor, sentence_P: Tensor, step: int) -> Tensor:
+    """Each piece's neighbour, or zeros beyond its sentence."""
+    inside_P = functional.pad(sentence_P, (abs(step), abs(step)), value=-1)[abs(step) - step :][: len(sentence_P)]
+    return values_PH.roll(step, 0) * (inside_P == sentence_P)[:, None]
+
+
+class _Block(nn.Module):
+    def __init__(self, dilation: int) -> None:
+        super().__init__()
+        self.dilation, self.norm, self.mix = dilation, nn.LayerNorm(_WIDTH), nn.Linear(3 * _WIDTH, _WIDTH)
+
+    def forward(self, hidden_PH: Tensor, sentence_P: Tensor) -> Tensor:
+        own_PH = self.norm(hidden_PH)
+        before_PH, after_PH = (_shifted(own_PH, sentence_P, step) for step in (self.dilation, -self.dilation))
+        return hidden_PH + self.mix(torch.cat([before_PH, own_PH, after_PH], 1)).relu()
+
+
+class Tagger(nn.Module):
+    def __init__(self, config: TaggerConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.grams, self.scripts = nn.Embedding(config.buckets, _GRAM_WIDTH), nn.Embedding(len(SCRIPTS), _WIDTH)
+        for table in (self.grams, self.scripts):
+            nn.init.normal_(table.weight, std=0.02)
+        self.project = nn.Linear(GRAMS * _GRAM_WIDTH + SHAPES + config.state_size, _WIDTH)
+        self.blocks = nn.ModuleList(map(_Block, _DILATIONS))
+        self.tags = nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, TAGS))
+
+    def forward(self, inputs: TaggerInputs) -> Tensor:
+        """The log-probability of each tag."""
+        grams_PGW, states_PD = self.grams(inputs.grams % self.config.buckets), inputs.states.float()
+        if self.training:
+            # Whole words too, or it would learn the names of its corpora by heart.
+            kept_PG = torch.rand(len(grams_PGW), GRAMS + 1) > _GRAM_DROPOUT
+            grams_PGW = grams_PGW * (kept_PG[:, 1:] & (kept_PG[:, :1] | (self.config.layers == 0)))[..., None]
+            grams_PGW = grams_PGW / (1 - _GRAM_DROPOUT) ** (1 + (self.config.layers > 0))
+            states_PD = states_PD * (torch.rand(states_PD.shape[1]) > _STATE_DROPOUT) / (1 - _STATE_DROPOUT)
+        hidden_PH = self.project(torch.cat([grams_PGW.flatten(1), inputs.shapes.float(), states_PD], 1))
+        hidden_PH = hidden_PH + self.scripts(inputs.scripts)
+        for block in self.blocks:
+            hidden_PH = block(hidden_PH, inputs.sentence)
+        return self.tags(hidden_PH).log_softmax(1)

@@ -79,6 +79,16 @@ class Encoder(nn.Module):
         around_MD = functional.pad(windows_WD, (0, 0, 0, 1))[window_index]
         return around_MD if config.markers else spans_MD, around_MD
 
+    def token_states(self, windows: Sequence[Window], layers: int) -> Tensor:
+        """After the first `layers` layers: a row for each token of each window."""
+        firsts, shift = np.cumsum([0, *(len(window.ids) for window in windows)]), len(self.tokens.prefix)
+        states_TD = torch.zeros(firsts[-1], self.backend.config.hidden_size, device=self.device)
+        for numbers in self._batches(windows):
+            states_BLD, _ = self._states([windows[number] for number in numbers], layers)
+            for number, states_LD in zip(numbers, states_BLD, strict=True):
+                states_TD[firsts[number] : firsts[number + 1]] = states_LD[shift : shift + len(windows[number].ids)]
+        return states_TD
+
     def __call__(self, windows: Sequence[Window], span_count: int) -> tuple[Tensor, Tensor]:
         vectors: tuple[Tensor, Tensor] = super().__call__(windows, span_count)
         return vectors
@@ -105,7 +115,7 @@ class Encoder(nn.Module):
             yield order[start : start + rows]
             start += rows
 
-    def _states(self, batch: Sequence[Window]) -> tuple[Tensor, Tensor]:
+    def _states(self, batch: Sequence[Window], layers: int | None = None) -> tuple[Tensor, Tensor]:
         rows = [self.tokens.prefix + window.ids + self.tokens.suffix for window in batch]
         lengths = np.array([len(row) for row in rows])
         mask = np.arange(lengths.max()) < lengths[:, None]
@@ -118,7 +128,7 @@ class Encoder(nn.Module):
             for marker, vector_D in zip((OPEN_MARKER, CLOSE_MARKER), self.markers, strict=True):
                 words_BLD = torch.where((ids_BL == marker)[..., None], vector_D, words_BLD)
             inputs = {"inputs_embeds": words_BLD}
-        return self.backend(mask_BL, **inputs), mask_BL
+        return self.backend(mask_BL, layers, **inputs), mask_BL
 
     def _pool(self, states_BLD: Tensor, mask_BL: Tensor) -> Tensor:
         if self.config.pooling == "cls":

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from tokenizers import Tokenizer
 
+from mel_ray.ragged import Ints
 from mel_ray.records.spans import Span
 
 OPEN_MARKER, CLOSE_MARKER = -1, -2
@@ -78,7 +79,8 @@ class Tokens:
         for text, mentions in zip(texts, spans, strict=True):
             for start, end, numbers in _stretches(mentions, margin * _CHARACTERS_PER_TOKEN):
                 moved = [(mentions[n][0] - start, mentions[n][1] - start) for n in numbers]
-                ids, token_spans = self._token_spans(text[start:end], moved, longest=size - 2 * margin)
+                ids, bounds = self.of_spans(text[start:end], np.array(moved))
+                token_spans = ((first, min(after, first + size - 2 * margin)) for first, after in bounds.tolist())
                 located = zip(token_spans, numbers, strict=True)
                 numbered = sorted((span, first + n) for span, n in located if span[0] < span[1])
                 groups = ([mention] for mention in numbered) if markers else _neighbours(numbered, size - 2 * margin)
@@ -86,17 +88,15 @@ class Tokens:
             first += len(mentions)
         return windows
 
-    def _token_spans(self, text: str, spans: Sequence[Span], longest: int) -> tuple[list[int], list[Span]]:
-        removed = [match.start() for match in _UNREAD.finditer(text)]
-        bounds = np.array(spans, dtype=np.int64)
-        bounds -= np.searchsorted(removed, bounds)
+    def of_spans(self, text: str, spans: Ints) -> tuple[list[int], Ints]:
+        """The text's tokens, and for each row of a start and an end in characters, the same in tokens."""
+        bounds = spans - np.searchsorted([match.start() for match in _UNREAD.finditer(text)], spans)
         encoding = self._tokenizer.encode(_UNREAD.sub("", text), add_special_tokens=False)
         offsets = np.array(encoding.offsets, dtype=np.int64).reshape(-1, 2)
         # By overlap, because a mention can start or end inside a token.
         starts = np.searchsorted(offsets[:, 1], bounds[:, 0], side="right")
-        ends = np.minimum(np.searchsorted(offsets[:, 0], bounds[:, 1], side="left"), starts + longest)
-        ends = np.where(bounds[:, 0] < bounds[:, 1], ends, starts)
-        return self._ordinary(encoding.ids), list(zip(starts.tolist(), ends.tolist(), strict=True))
+        ends = np.maximum(np.searchsorted(offsets[:, 0], bounds[:, 1], side="left"), starts)
+        return self._ordinary(encoding.ids), np.stack([starts, np.where(bounds[:, 0] < bounds[:, 1], ends, starts)], 1)
 
 
 def _stretches(spans: Sequence[Span], reach: int) -> list[tuple[int, int, list[int]]]:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
-from mel_ray.detection.tagger import tagger_files
+from mel_ray.detection.choice import check_detector
 from mel_ray.errors import MelRayError
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
@@ -164,6 +164,7 @@ class LinkJob:
             version_1.upgrade(
                 self.out, self.files, folder.read_options, read_json(self.out / JOB)["index"], self._part_bytes
             )
+            folder = folder.with_stored_columns()
         return folder, index, resumes
 
     def run(self) -> LinkSummary:
@@ -218,7 +219,6 @@ class LinkJob:
 
 
 def run_link(settings: LinkSettings, choose: ChooseExecutor = locally) -> LinkSummary:
-    if settings.detector:
-        tagger_files(settings.detector)
+    check_detector(settings)
     with only_writer(Location.of(settings.out)), ExitStack() as cleanup:
         return LinkJob(settings, choose, cleanup).run()

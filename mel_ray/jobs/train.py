@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from mel_ray import __version__
 from mel_ray.candidates.priors import Priors
-from mel_ray.detection.names import NameDetector
+from mel_ray.detection.choice import detector_for
+from mel_ray.detection.detector import Detector
+from mel_ray.detection.weights import DetectorWeights, layers_read_by
 from mel_ray.encoder.folders import save_encoder
 from mel_ray.errors import MelRayError
 from mel_ray.index.build import affordable_rejects
@@ -29,6 +31,7 @@ from mel_ray.storage.location import Location
 from mel_ray.storage.locks import only_writer
 from mel_ray.storage.manifests import differences, fingerprint, is_finished
 from mel_ray.storage.owned import OWNED, Owned
+from mel_ray.training.detector.adapt import MAX_CHARACTERS, adapt_detector
 from mel_ray.training.dev import DevCheck
 from mel_ray.training.encoder.corpus import Detect, prepare
 from mel_ray.training.encoder.loop import EncoderTask, batch_rows
@@ -52,6 +55,7 @@ _DECIDING_SETTINGS = {
     "ranker_mentions",
     "name_model_steps",
     "learn_spellings",
+    "learn_detector",
     "precision",
     "encoding",
     "columns",
@@ -83,11 +87,14 @@ class TrainInputs(NamedTuple):
 
 class TrainJob:
     def __init__(self, settings: TrainSettings, inputs: TrainInputs, executor: Executor) -> None:
+        self.base = Model.named(settings.model)
+        if settings.frozen_layers is None:
+            frozen = layers_read_by(self.base.detector) if settings.freeze_embeddings else 0
+            settings = settings.model_copy(update={"frozen_layers": frozen})
         self.settings, self.executor = settings, executor
         self.scan: Scan = partial(scan, executor)
         self.out, self.batch_rows = Location.of(settings.out), batch_rows(settings, executor.workers)
         self.kb, self.train, self.dev, self.target = inputs
-        self.base = Model.named(settings.model)
         self.identity = (
             settings.recipe().model_dump()
             | settings.model_dump(include=_DECIDING_SETTINGS)
@@ -145,6 +152,8 @@ class TrainJob:
         model = self._train_ranker(model, share, scratch)
         if self.target.files and settings.learn_spellings:
             model = self._learn_spellings(model, scratch / "adapted")
+        if settings.learn_detector:
+            model = self._adapt_detector(model, counted.characters, scratch / "detector")
         if retrained:
             self.check.compare(self.base, model)
         model.save(self.out, training=self.identity, report=self.report)
@@ -164,10 +173,11 @@ class TrainJob:
     def _target_detector(self) -> Detect | None:
         if not self.in_target.without_mentions:
             return None
-        index, weights = self._index(Model.named(NO_ENCODER)), self.base.detector
+        # Without an encoder, which would cost more than these few steps of training.
+        index, weights = self._index(names_alone := Model.named(NO_ENCODER)), names_alone.detector
 
         def detect(documents: list[Document]) -> list[Document]:
-            return with_mentions(documents, NameDetector(ShardedIndex.mapped(index), weights))
+            return with_mentions(documents, detector_for(LinkOptions(), weights, ShardedIndex.mapped(index), None))
 
         return detect
 
@@ -215,7 +225,11 @@ class TrainJob:
         files = self.base.encoder_files()
         assert files is not None
         save_encoder(encoder, files, folder)
-        return self.base.with_encoder(folder)
+        model = self.base.with_encoder(folder)
+        if (recipe.frozen_layers or 0) < layers_read_by(model.detector):
+            self.report.append("Detector: the layers that it read have changed, so it now goes by letters alone.")
+            return replace(model, detector=Model.named(NO_ENCODER).detector)
+        return model
 
     def _train_ranker(self, model: Model, share: float, scratch: Path) -> Model:
         scan, known = self.scan, frozenset(self.labelled)
@@ -226,6 +240,26 @@ class TrainJob:
         assert priors is not None
         priors.save(scratch / "priors")
         return self.check.better("Ranker", model, replace(model, ranker=scratch / "ranker", priors=scratch / "priors"))
+
+    def _adapt_detector(self, model: Model, characters: int, file: Path) -> Model:
+        documents = sample_documents(self.scan, self.train, MAX_CHARACTERS / max(characters, 1))
+        target_share = min(characters, MAX_CHARACTERS) / 2 / max(self.in_target.characters, 1)
+        linker = self._linker(model)
+        start = Detector(
+            DetectorWeights.load(model.detector), linker.index, linker.encoder, linker.options.mention_threshold
+        )
+        if (
+            adapted := adapt_detector(start, documents, sample_documents(self.scan, self.target, target_share))
+        ) is None:
+            return model
+        self.report.append(
+            f"Detector: F1 on held-out documents is {adapted.after:.3f}, and was {adapted.before:.3f} before."
+            + ("" if adapted.weights else " The model keeps the detector that it had.")
+        )
+        if adapted.weights is None:
+            return model
+        adapted.weights.save(file)
+        return replace(model, detector=file)
 
     def _learn_spellings(self, model: Model, file: Path) -> Model:
         documents = sample_documents(self.scan, self.target, _TARGET_CHARACTERS / max(self.in_target.characters, 1))

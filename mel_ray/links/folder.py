@@ -20,6 +20,7 @@ from mel_ray.links.parts import (
     PART_NAME,
     REJECTS,
     Part,
+    columns_of,
     read_parts,
     rejects_file,
     totals_of,
@@ -54,6 +55,12 @@ class LinkFolder:
     place: Location
     identity: dict[str, Any]
     """All that decides the rows, apart from the documents."""
+    columns: list[str] | None = None
+    """Those that its parts have. A folder of version 1 lacks some, and all its parts must agree."""
+
+    def with_stored_columns(self) -> "LinkFolder":
+        names = self._part_names()
+        return replace(self, columns=columns_of(self.place / names[0])) if names else self
 
     @property
     def listings(self) -> ListingStore:
@@ -136,7 +143,8 @@ class LinkFolder:
         self._check_ours()
         for key, rejects in linked.rejects.items():
             write_rejects(rejects_file(self.place, key), rejects)
-        write_part(self.place, part := Part(name, self.identity["index"], linked.counts), linked.links)
+        links = linked.links.select(self.columns or linked.links.column_names)
+        write_part(self.place, part := Part(name, self.identity["index"], linked.counts), links)
         return part
 
     def _repeated_ids(self, inputs: Sequence[Input]) -> int:

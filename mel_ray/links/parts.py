@@ -70,11 +70,19 @@ def read_rows(file: Location) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(file.read_bytes())).read()
 
 
+def columns_of(file: Location) -> list[str]:
+    return _metadata(file).schema.to_arrow_schema().names
+
+
 def read_footer(file: Location, key: bytes) -> Any:
     """None if it has no such entry."""
+    return json.loads((_metadata(file).metadata or {}).get(key, "null"))
+
+
+def _metadata(file: Location) -> pq.FileMetaData:
     try:
         with file.open_seekable() as stream:
-            return json.loads((pq.read_metadata(stream).metadata or {}).get(key, "null"))
+            return pq.read_metadata(stream)
     except (pa.ArrowException, OSError) as error:
         raise MelRayError(f"{file} is damaged ({error}). Delete it and run this command again.") from None
 

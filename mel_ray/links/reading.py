@@ -11,7 +11,7 @@ from mel_ray.errors import MelRayError
 from mel_ray.index.folder import IndexVersion
 from mel_ray.links.folder import labels_in
 from mel_ray.links.manifest import LinksManifest
-from mel_ray.links.parts import PART_NAME
+from mel_ray.links.parts import PART_NAME, columns_of
 from mel_ray.storage.location import Location, is_hidden
 from mel_ray.storage.manifests import JOB, is_finished
 
@@ -52,9 +52,7 @@ def sources_of(links: Location) -> list[Location]:
 
 
 def link_columns(place: Location) -> list[str]:
-    with _files(place)[0].open_seekable() as stream:
-        columns: list[str] = pq.read_schema(stream).names
-    return columns
+    return columns_of(_files(place)[0])
 
 
 def read_links(place: Location, *needed: str) -> Iterator[pa.RecordBatch]:

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache, cached
 
@@ -23,8 +23,22 @@ SHIPPED = Path(__file__).parent / "weights"
 RUNS = "_runs"
 _ENCODER, _NAME_MODEL, _RANKER, _PRIORS = "encoder", "spelling.safetensors", "ranker.safetensors", "priors.safetensors"
 _DETECTOR = "detector.safetensors"
-_SHIPPED_RANKERS = {DEFAULT_MODEL: "any", FAST_MODEL: "minilm", NO_ENCODER: "names"}
-_RANKERS_BY_WEIGHTS = {"312b19a4fece4e4a": "minilm"}
+
+
+class _Shipped(NamedTuple):
+    """The weights that go with an encoder."""
+
+    ranker: str
+    detector: str
+
+
+_FOR_ANY = _Shipped("any", "names")
+_BY_NAME = {
+    DEFAULT_MODEL: _Shipped("any", "labse"),
+    FAST_MODEL: _Shipped("minilm", "minilm"),
+    NO_ENCODER: _Shipped("names", "names"),
+}
+_NAMES_BY_WEIGHTS = {"312b19a4fece4e4a": FAST_MODEL, "c97906a6dd8ce24b": DEFAULT_MODEL}
 
 
 def _file_hash(file: Path | None) -> str | None:
@@ -40,10 +54,13 @@ def _folder_id(hashes: dict[str, str | None]) -> StoredEncoder:
     return StoredEncoder(hash=fingerprint(list(hashes.items())))
 
 
-def _ranker_for(hashes: dict[str, str | None]) -> str:
-    """A whole copy of the fast encoder links as the one from the hub does."""
-    weights = hashes.get("model.safetensors")
-    return _RANKERS_BY_WEIGHTS.get(weights, "any") if weights and "modules.json" in hashes else "any"
+def _name_of_copy(hashes: dict[str, str | None]) -> str:
+    """A whole copy of a documented encoder links as the one from the hub does."""
+    return _NAMES_BY_WEIGHTS.get(hashes.get("model.safetensors") or "", "") if "modules.json" in hashes else ""
+
+
+def _shipped_detector(name: str) -> Path:
+    return SHIPPED / f"detector-{_BY_NAME.get(name, _FOR_ANY).detector}.safetensors"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +72,7 @@ class Model:
     name_model: Path
     ranker: Path
     priors: Path | None = None
-    detector: Path = SHIPPED / _DETECTOR
+    detector: Path
 
     @classmethod
     def named(cls, name: str) -> "Model":
@@ -67,33 +84,39 @@ class Model:
             folder = model_files(str(place.on_this_node(fingerprint(place.file_sizes()))))
             check_usable(folder, name)
             hashes = _hashes_in(folder)
-            return cls._pretrained(_folder_id(hashes), folder, _ranker_for(hashes))
+            return cls._pretrained(_folder_id(hashes), folder, _name_of_copy(hashes))
         if not place.is_local or name.startswith(("/", ".", "~")):
             raise MelRayError(f"The model folder {place} does not exist. Check the path.")
-        name = next((known for known in _SHIPPED_RANKERS if known == f"sentence-transformers/{name}"), name)
+        name = next((known for known in _BY_NAME if known == f"sentence-transformers/{name}"), name)
         encoder = None
         if name != NO_ENCODER:
             check_usable(folder := model_files(name), name)
             encoder = HubEncoder(name=name, revision=folder.name)
-        return cls._pretrained(encoder, None, _SHIPPED_RANKERS.get(name, "any"))
+        return cls._pretrained(encoder, None, name)
 
     @classmethod
-    def _pretrained(cls, encoder: HubEncoder | StoredEncoder | None, folder: Path | None, ranker: str) -> "Model":
-        weights = SHIPPED / f"ranker-{ranker}.safetensors"
-        return cls(encoder=encoder, encoder_folder=folder, name_model=SHIPPED / _NAME_MODEL, ranker=weights)
+    def _pretrained(cls, encoder: HubEncoder | StoredEncoder | None, folder: Path | None, name: str) -> "Model":
+        return cls(
+            encoder=encoder,
+            encoder_folder=folder,
+            name_model=SHIPPED / _NAME_MODEL,
+            ranker=SHIPPED / f"ranker-{_BY_NAME.get(name, _FOR_ANY).ranker}.safetensors",
+            detector=_shipped_detector(name),
+        )
 
     @classmethod
     def load(cls, place: Location) -> "Model":
         manifest = ModelManifest.read(place)
         check_files(place / manifest.folder, manifest.files, "mel-ray train` or `mel-ray index")
         folder = (place / manifest.folder).on_this_node()
+        hub_name = manifest.encoder.name if isinstance(manifest.encoder, HubEncoder) else ""
         return cls(
             encoder=manifest.encoder,
             encoder_folder=folder / _ENCODER if (folder / _ENCODER).exists() else None,
             name_model=folder / _NAME_MODEL,
             ranker=folder / _RANKER,
             # Version 1 stored none.
-            detector=(folder if _DETECTOR in manifest.files else SHIPPED) / _DETECTOR,
+            detector=folder / _DETECTOR if _DETECTOR in manifest.files else _shipped_detector(hub_name),
             priors=folder / _PRIORS if (folder / _PRIORS).exists() else None,
         )
 

@@ -34,6 +34,7 @@ def link_rows(candidates: Candidates, probabilities: Probabilities, top_k: int, 
     offsets = offsets_of(np.bincount(mention_index[shown], minlength=len(candidates.mentions))).astype(np.int32)
     documents = [candidates.documents[number] for number in candidates.document_index]
     located = list(zip(documents, candidates.mentions, strict=True))
+    is_mention = np.array([mention.probability for mention in candidates.mentions], np.float32)
     columns = [
         [document.id for document in documents],
         [document.offset + mention.start for document, mention in located],
@@ -42,10 +43,11 @@ def link_rows(candidates: Candidates, probabilities: Probabilities, top_k: int, 
         [document.lang for document in documents],
         pc.fill_null(ids.take(answers), NIL),
         table["name"].take(answers).cast(pa.string()),
-        np.minimum(np.maximum(candidates.maxima(probabilities.pairs), probabilities.nil), 1),
+        np.minimum(np.maximum(candidates.maxima(probabilities.pairs), probabilities.nil), 1) * is_mention,
         pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(fields, fields=list(CANDIDATE))),
         probabilities.nil,
         ids.take(by_name),
+        [mention.type or None for mention in candidates.mentions],
         *([document.kept_for(mention).get(column) for document, mention in located] for column in dict.fromkeys(keep)),
     ]
     return pa.table(columns, schema=link_schema(keep))

@@ -12,8 +12,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from mel_ray.ragged import Ints
-from mel_ray.ranking.features.columns import Columns, Features, group_of
+from mel_ray.ragged import Columns, Ints
+from mel_ray.ranking.features.columns import Features, group_of
 
 _WIDTH = 64
 NIL_COLUMN, MISSED_COLUMN = 0, 1

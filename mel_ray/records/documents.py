@@ -25,6 +25,8 @@ class Mention(NamedTuple):
     end: int
     type: str = ""
     entity: str | None = None
+    probability: float = 1.0
+    """That it is a mention at all: below 1 if a detector found it."""
 
     @property
     def span(self) -> tuple[int, int]:

@@ -21,6 +21,7 @@ LINK_SCHEMA = pa.schema([
     ("candidates", pa.list_(CANDIDATE)),
     ("nil_score", pa.float32()),
     ("exact_id", pa.string()),
+    ("mention_type", pa.string()),
 ])  # fmt: skip
 
 

@@ -1,6 +1,6 @@
 """BERT-style layers in int8, for inference on CPUs.
 
-Each token is scaled on its tokens, so a vector does not depend on what else is in its batch.
+Each token is scaled by itself, so a vector does not depend on what else is in its batch.
 """
 
 from typing import Any
@@ -155,7 +155,7 @@ class Int8Backend(nn.Module):
     def word_embeddings(self) -> nn.Embedding:
         return self.embeddings.word_embeddings
 
-    def forward(self, mask_BL: Tensor, **inputs: Tensor) -> Tensor:
+    def forward(self, mask_BL: Tensor, layers: int | None, **inputs: Tensor) -> Tensor:
         embedded_BLD = self.embeddings(**inputs)
         lengths, positions = mask_BL.sum(1).numpy(), np.flatnonzero(mask_BL.numpy())
         padded = embedded_BLD.view(-1, self.config.hidden_size).numpy()
@@ -165,7 +165,7 @@ class Int8Backend(nn.Module):
         narrow = np.empty(states.shape, np.uint8)
         wide = np.empty((len(states), self.config.intermediate_size), np.uint8)
         _quantise(states, narrow, scales)
-        for layer in self._layers:
+        for layer in self._layers[:layers]:
             _attend(layer.projections.multiply(narrow), scales, layer.projections.bias, lengths, head_size, narrow)
             _add_and_normalise(layer.mix.multiply(narrow), scales, layer.mix.bias, states, *layer.norms[0], narrow)
             _gelu(layer.widen.multiply(narrow), scales, layer.widen.bias, wide)

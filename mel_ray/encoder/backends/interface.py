@@ -12,5 +12,5 @@ class Backend(Protocol):
     @property
     def word_embeddings(self) -> nn.Embedding: ...
 
-    def __call__(self, mask_BL: Tensor, **inputs: Tensor) -> Tensor:
-        """The last layer's states in float32, from `input_ids` or `inputs_embeds`."""
+    def __call__(self, mask_BL: Tensor, layers: int | None, **inputs: Tensor) -> Tensor:
+        """The states in float32, from `input_ids` or `inputs_embeds`. Only a BERT can stop after some `layers`."""

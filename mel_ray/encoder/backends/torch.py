@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 
@@ -14,5 +15,11 @@ class TorchBackend(nn.Module):
     def word_embeddings(self) -> nn.Embedding:
         return self.transformer.get_input_embeddings()
 
-    def forward(self, mask_BL: Tensor, **inputs: Tensor) -> Tensor:
-        return self.transformer(**inputs, attention_mask=mask_BL).last_hidden_state.float()
+    def forward(self, mask_BL: Tensor, layers: int | None, **inputs: Tensor) -> Tensor:
+        if layers is None:
+            return self.transformer(**inputs, attention_mask=mask_BL).last_hidden_state.float()
+        states_BLD = self.transformer.embeddings(**inputs)
+        penalty_B11L = ~mask_BL[:, None, None] * states_BLD.new_tensor(torch.finfo(states_BLD.dtype).min)
+        for layer in self.transformer.encoder.layer[:layers]:
+            states_BLD = layer(states_BLD, penalty_B11L)
+        return states_BLD.float()

@@ -1,13 +1,8 @@
 """Features by name. Each lies near [-1, 1], and is 0 where it is unknown."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from numpy.typing import NDArray
-
-from mel_ray.ragged import Ints
-
-Columns = dict[str, NDArray[Any]]
+from mel_ray.ragged import Columns, Ints
 
 
 def named(group: str, columns: Columns) -> Columns:

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from mel_ray.ragged import Flags, Floats, offsets_of, row_maxima, row_sums
-from mel_ray.ranking.features.columns import Columns, Features, named
+from mel_ray.ragged import Columns, Flags, Floats, offsets_of, row_maxima, row_sums
+from mel_ray.ranking.features.columns import Features, named
 from mel_ray.ranking.features.open_pairs import OpenPairs
 
 _COSINES = ("mention", "passage", "beyond_name")

@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 from mel_ray.candidates.batch import Candidates
 from mel_ray.names.keys import SCRIPTS
 from mel_ray.names.similarity import LETTER_FEATURES
-from mel_ray.ranking.features.columns import Columns, Features, named
+from mel_ray.ragged import Columns
+from mel_ray.ranking.features.columns import Features, named
 
 _SCRIPT_GROUPS = {
     "latin": ("LATIN",),

@@ -3,7 +3,8 @@
 import numpy as np
 
 from mel_ray.candidates.batch import Candidates
-from mel_ray.ranking.features.columns import Columns, Features, named
+from mel_ray.ragged import Columns
+from mel_ray.ranking.features.columns import Features, named
 from mel_ray.ranking.features.open_pairs import OpenPairs
 
 

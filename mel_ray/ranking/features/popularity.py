@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mel_ray.candidates.batch import Candidates
-from mel_ray.ragged import Floats
-from mel_ray.ranking.features.columns import Columns, Features, named
+from mel_ray.ragged import Columns, Floats
+from mel_ray.ranking.features.columns import Features, named
 
 _MAX_LOG_POPULARITY = 5.0
 

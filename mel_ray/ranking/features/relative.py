@@ -5,8 +5,8 @@ import numpy as np
 from mel_ray.candidates.batch import Candidates
 from mel_ray.compiled import compiled
 from mel_ray.names.overlap import OVERLAP_FEATURES
-from mel_ray.ragged import Floats, Ints
-from mel_ray.ranking.features.columns import Columns, Features, named
+from mel_ray.ragged import Columns, Floats, Ints
+from mel_ray.ranking.features.columns import Features, named
 
 _RIVALS = 6
 _TIE = 0.004

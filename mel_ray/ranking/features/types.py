@@ -1,7 +1,4 @@
-"""Whether a mention's type fits an entity's. Both are free text, so common ones are put into a few classes."""
-
-import re
-from functools import lru_cache
+"""Whether a mention's type fits an entity's."""
 
 import numpy as np
 import pyarrow.compute as pc
@@ -9,24 +6,7 @@ import pyarrow.compute as pc
 from mel_ray.candidates.batch import Candidates
 from mel_ray.ragged import row_sums
 from mel_ray.ranking.features.columns import Features, named
-
-_CLASSES = {
-    "person": "per pers person persons people human character author",
-    "place": "loc location gpe place city town village country state province region county district municipality "
-    "comune commune settlement island river lake sea mountain continent capital territory department borough",
-    "organisation": "org organisation organization company business enterprise party university school club team "
-    "band group agency association institution bank airline",
-    "work": "prod product work humanprod film album book novel song series newspaper magazine game software",
-}
-_CLASS_OF_WORD = {word: name for name, words in _CLASSES.items() for word in words.split()}
-
-
-@lru_cache(maxsize=1 << 16)
-def type_class(label: str) -> str:
-    """A type that is in no class is its own, so that users' own types match each other."""
-    words = re.findall(r"[^\W_]+", label.casefold())
-    head = words[: words.index("of")] if "of" in words else words
-    return next((_CLASS_OF_WORD[word] for word in reversed(head) if word in _CLASS_OF_WORD), " ".join(words))
+from mel_ray.records.types import CLASSES, type_class
 
 
 def type_features(candidates: Candidates) -> Features:
@@ -40,10 +20,10 @@ def type_features(candidates: Candidates) -> Features:
         classes = np.array([type_class(label) for label in labels.dictionary.to_pylist()], str)[
             labels.indices.to_numpy()
         ]
-        classed = row_sums(np.isin(classes, list(_CLASSES)), entity_index, len(lists))[rows] > 0
+        classed = row_sums(np.isin(classes, list(CLASSES)), entity_index, len(lists))[rows] > 0
         for name in set(wanted.tolist()) - {""}:
             asked, has = (wanted == name)[mention_index], row_sums(classes == name, entity_index, len(lists))[rows] > 0
             fits[asked & has] = 1
-            clashes[asked & ~has & classed] = name in _CLASSES
+            clashes[asked & ~has & classed] = name in CLASSES
     columns = {"type_fits": fits, "type_clashes": clashes, "typed_as_person": (wanted == "person")[mention_index]}
     return Features(named("type", columns))

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, distributed, nn
@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
 from mel_ray.encoder.encoder import Encoder
+from mel_ray.errors import MelRayError
 from mel_ray.hashes import text_hashes
 from mel_ray.settings import Recipe
 from mel_ray.training.encoder import group
@@ -88,11 +89,21 @@ class _Objective(nn.Module):
         return functional.cross_entropy(scores_BA.masked_fill(repeats_BA, -torch.inf), gold_B)
 
 
+def _freeze(transformer: Any, count: int) -> None:
+    layers = getattr(getattr(transformer, "encoder", None), "layer", ())
+    if count >= len(layers):
+        raise MelRayError(f"frozen_layers is {count}, and this encoder has {len(layers)} BERT layers. Lower it.")
+    for module in (transformer.embeddings, *layers[:count]):
+        module.requires_grad_(False)
+
+
 class Trainer:
     def __init__(self, encoder: Encoder, corpus: Corpus, recipe: Recipe, dtype: torch.dtype) -> None:
         self.encoder, self.corpus, self.recipe, self.dtype = encoder, corpus, recipe, dtype
         transformer, device = encoder.transformer, encoder.device
         transformer.get_input_embeddings().requires_grad_(not recipe.freeze_embeddings)
+        if recipe.frozen_layers:
+            _freeze(transformer, recipe.frozen_layers)
         if getattr(transformer, "pooler", None) is not None:
             transformer.pooler.requires_grad_(False)  # Unused, and DDP would wait for its gradient.
         if device.type == "cpu":

@@ -12,8 +12,8 @@ from torch import Tensor
 from mel_ray.candidates.batch import Candidates
 from mel_ray.hashes import text_hashes
 from mel_ray.linker import Linker
-from mel_ray.ragged import Ints, offsets_of, ranges
-from mel_ray.ranking.features.columns import Columns, Features, group_of
+from mel_ray.ragged import Columns, Ints, offsets_of, ranges
+from mel_ray.ranking.features.columns import Features, group_of
 from mel_ray.ranking.features.directions import direction
 from mel_ray.ranking.features.groups import ALL_GROUPS
 from mel_ray.ranking.ranker import MISSED_COLUMN, NIL_COLUMN, Inputs, Network, Ranker, Scores, normalise
