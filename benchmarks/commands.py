@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-MEL_RAY = Path(sys.executable).parent / "mel-ray"
+MEL_RAY = [sys.executable, "-m", "mel_ray"]
 
 
 class Cost(NamedTuple):
@@ -24,7 +24,7 @@ def measured(*command) -> Cost:
     process = psutil.Popen(list(map(str, command)))
     while True:
         try:
-            if process.wait(3):
+            if process.wait(1):
                 raise SystemExit(f"Failed: {' '.join(map(str, command))}")
             return Cost(time.perf_counter() - started, peak / 2**30)
         except psutil.TimeoutExpired:
@@ -37,8 +37,8 @@ def _memory(process: psutil.Process) -> int:
 
 
 def mel_ray(*arguments) -> Cost:
-    return measured(MEL_RAY, *arguments)
+    return measured(*MEL_RAY, *arguments)
 
 
-def evaluate(links: Path, gold: Path) -> dict:
-    return json.loads(subprocess.check_output([MEL_RAY, "evaluate", links, "--gold", gold, "--json"]))
+def evaluate(links: Path, gold: Path, *options: str) -> dict:
+    return json.loads(subprocess.check_output([*MEL_RAY, "evaluate", links, "--gold", gold, "--json", *options]))

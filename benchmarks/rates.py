@@ -44,7 +44,7 @@ def _training(space: Workspace) -> dict:
     bible, model = space.data / "bible", space.work / "rates" / "model"
     shutil.rmtree(model, ignore_errors=True)
     command = [
-        MEL_RAY, "train", bible / "train", "--kb", space.kb_file("bible"), "--target", bible / "unlabelled",
+        *MEL_RAY, "train", bible / "train", "--kb", space.kb_file("bible"), "--target", bible / "unlabelled",
         "--model", FAST_MODEL, "--out", model, "--steps", str(_STEPS),
         "--set", "ranker_mentions=500", "--set", "learn_spellings=false",
     ]  # fmt: skip

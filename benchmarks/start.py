@@ -30,7 +30,7 @@ def _seconds(*command) -> float:
 
 
 def _round(model: str) -> tuple[float, float, float]:
-    link = [MEL_RAY, "link", _EXAMPLES / "documents.jsonl", "--kb", _EXAMPLES / "entities.jsonl", "--model", model]
+    link = [*MEL_RAY, "link", _EXAMPLES / "documents.jsonl", "--kb", _EXAMPLES / "entities.jsonl", "--model", model]
     with tempfile.TemporaryDirectory() as out:
         return (
             _seconds(sys.executable, "-c", _ONLY_LOADING, model_files(model)),

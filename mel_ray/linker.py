@@ -1,13 +1,16 @@
 """The pipeline: detect, candidates, first pass, encode contexts, rerank. Linking and training both run it."""
 
 import os
-from collections.abc import Callable, Container, Iterator, Sequence
-from functools import cached_property
+import pickle
+from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from threading import Lock, get_ident
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
+from cachetools import LRUCache, cached
 
 from mel_ray.candidates.batch import Candidates
 from mel_ray.candidates.contexts import encode_contexts
@@ -18,6 +21,7 @@ from mel_ray.encoder.encoder import Encoder
 from mel_ray.errors import BadRecordError, MelRayError
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
+from mel_ray.io.frames import rows_of
 from mel_ray.links.parts import SURVEY
 from mel_ray.model.folder import Model
 from mel_ray.progress import StageTimer
@@ -35,14 +39,21 @@ from mel_ray.ranking.passes import (
     rerank_inputs,
 )
 from mel_ray.ranking.ranker import Network, Ranker
-from mel_ray.ranking.survey import MIN_MENTIONS, Survey, survey_of
+from mel_ray.ranking.same_as import merged
+from mel_ray.ranking.survey import Survey
+from mel_ray.ranking.surveying import Ranked, column_weights, survey_of
 from mel_ray.records.batches import mention_batches
 from mel_ray.records.columns import ReadOptions
-from mel_ray.records.documents import Document, parse_document, with_mentions
+from mel_ray.records.compared import compared_columns
+from mel_ray.records.documents import Document, Mention, parse_document, with_mentions
 from mel_ray.records.links import link_schema
 from mel_ray.records.sample import Sample
+from mel_ray.review.override_files import read_overrides
+from mel_ray.review.overrides import Overrides
 from mel_ray.settings import LinkOptions, checked
 from mel_ray.storage.location import Location
+
+Place = str | os.PathLike[str]
 
 
 class Linker:
@@ -54,65 +65,96 @@ class Linker:
         self.encoder = encoder or model.load_encoder(options.precision)
         self.name_model = model.load_name_model(options.precision)
         self._model = model
-        self._reading = ReadOptions(keep=options.keep)
         self.ranker = Ranker.load(model.ranker)
-        self.surveyed = Survey.blank(self.ranker, options.nil_rate)
         self.priors = Priors.load(model.priors) if model.priors else None
+        self.surveyed: Survey | None = None
+        self.overrides = Overrides({})
+        self.compared = compared_columns(index.further, options.match, options.columns)
         self._generator = CandidateGenerator(index, self.name_model, self.encoder, options.dense_k, self.timer)
 
     @classmethod
     def load(
-        cls, index: str | os.PathLike[str], survey: str | os.PathLike[str] | None = None, **options: Any
+        cls, index: Place, survey: Place | None = None, overrides: Place | Sequence[Place] = (), **options: Any
     ) -> "Linker":
         """`survey` is a links folder, whose survey it takes. `options` are those of `LinkOptions`."""
-        settled, version = checked(LinkOptions, options), IndexVersion.current(Location.of(index))
-        linker = cls(version.model(), ShardedIndex.mapped(version), settled)
+        settled, stored = checked(LinkOptions, options), None
         if survey is not None:
             if not (file := Location.of(survey) / SURVEY).exists():
                 raise MelRayError(f"{file.parent} holds no survey. Name a folder that `mel-ray link` wrote with one.")
-            linker.surveyed = Survey.read(file)
-            if settled.nil_rate not in (None, stated := linker.surveyed.nil_rate):
+            if settled.nil_rate not in (None, stated := (stored := Survey.read(file)).nil_rate):
                 raise MelRayError(f"{file} was made with nil_rate {stated}. Leave `nil_rate` out, or survey anew.")
+            settled = settled.model_copy(update={"match": stored.weights.compared | settled.match})
+        files = [overrides] if isinstance(overrides, str | os.PathLike) else overrides
+        return cls._opened(
+            IndexVersion.current(Location.of(index)), settled, stored, read_overrides(list(map(str, files)))
+        )
+
+    @classmethod
+    def _opened(
+        cls, version: IndexVersion, options: LinkOptions, survey: Survey | None, overrides: Overrides
+    ) -> "Linker":
+        linker = cls(version.model(), ShardedIndex.mapped(version), options)
+        linker.surveyed, linker.overrides = survey, overrides.resolved(linker.index)
         return linker
 
-    def _documents(self, table: pa.Table) -> Iterator[Document]:
-        for number, row in enumerate(row for batch in table.to_batches(1024) for row in batch.to_pylist()):
+    def __copy__(self) -> "Linker":
+        vars(twin := object.__new__(Linker)).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the index for itself, and does so once."""
+        return _reopened, (pickle.dumps((self.index.version, self.options, self.surveyed, self.overrides)),)
+
+    def _documents(self, table: Any) -> Iterator[Document]:
+        reading = ReadOptions(columns=self.options.columns, keep=[*self.options.keep, *self.compared])
+        for number, row in enumerate(rows_of(table)):
             try:
-                yield parse_document(self._reading.select(row), self.options.keep)
+                yield parse_document({"id": number} | reading.select(row), reading.keep)
             except BadRecordError as error:
                 raise MelRayError(f"The document in row {number} cannot be linked: {error}.") from None
 
-    def survey(self, table: pa.Table) -> "Linker":
+    def survey(self, table: Any) -> "Linker":
         """Learns from a sample of the corpus, as `mel-ray link` does before it links."""
-        self.survey_sample(Sample(self._documents(table)))
+        self.survey_sample(Sample(self._documents(table), self.compared))
         return self
 
     def survey_sample(self, sample: Sample) -> Survey:
-        batches = mention_batches(self.detect(sample.documents()))
-        return self.survey_candidates([self.candidates(batch, self.priors) for batch in batches], sample.copies)
-
-    def survey_candidates(self, batches: Sequence[Candidates], copies: Callable[[str], int]) -> Survey:
-        """`copies` says how often the corpus holds the document with an id."""
-        self.surveyed = Survey.blank(self.ranker, self.options.nil_rate)
-        if sum(len(batch.mentions) for batch in batches) >= MIN_MENTIONS:
-            links = pa.concat_tables(self.rank(batch, Survey.blank(self.ranker)) for batch in batches)
-            margins = Margins(*map(np.concatenate, zip(*map(self._margins, batches), strict=True)))
-            counts = list(map(copies, links["doc_id"].to_pylist()))
-            self.surveyed = survey_of(links, counts, margins, self.ranker, self.options.nil_rate)
+        batches = self._ranked_blankly(sample)
+        weights = column_weights(batches, self.index, self.compared)
+        self.surveyed = survey_of(batches, sample.copies, weights, self.ranker, self.options.nil_rate)
         return self.surveyed
 
     @torch.inference_mode()
-    def _margins(self, candidates: Candidates) -> Margins:
-        def ranked(given: Candidates) -> FirstPass:
-            return first_pass(given, self.first_pass_features(given, self.ranker.groups), self.ranker.local)
+    def _ranked_blankly(self, sample: Sample) -> list[Ranked]:
+        """Overrides play no part, so that a new one changes no other link."""
+        ranked, ranker = [], self.ranker
+        for batch in mention_batches(with_mentions(sample.documents(), self._find)):
+            candidates = self.candidates(batch, self.priors, self.compared)
+            inputs = self.rerank_inputs(candidates, ranker.local, ranker.groups, self.options.context)
+            probabilities = rerank(candidates, ranker, inputs, Survey.blank(ranker))
+            margins = partial(self._margins, candidates, inputs.first._replace(features=Features()))
+            ranked.append(Ranked(*merged(candidates, probabilities, self.index), margins))
+        return ranked
 
-        real = ranked(candidates)
-        rest = candidates.only(candidates.ranks(real.probability) > 0)
-        return Margins(real.margins(candidates), ranked(rest).margins(rest))
+    @torch.inference_mode()
+    def _margins(self, candidates: Candidates, real: FirstPass) -> Margins:
+        answering = self.index.replacements.of_entities(candidates.entities)
+        best = np.full(len(candidates.mentions), -1)
+        first = candidates.ranks(real.probability) == 0
+        best[candidates.mention_index[first]] = answering[first]
+        rest = candidates.only(answering != best[candidates.mention_index])
+        decoy = first_pass(rest, self.first_pass_features(rest, self.ranker.groups), self.ranker.local)
+        return Margins(real.margins(candidates), decoy.margins(rest))
 
-    def link(self, table: pa.Table) -> pa.Table:
-        """From a table of documents to a table of links."""
-        return self.link_documents(list(self._documents(table)))
+    def link(self, table: Any) -> pa.Table:
+        """From documents to links. Without a survey, what further columns are worth is learned from `table`."""
+        documents, survey = list(self._documents(table)), self.surveyed
+        if survey is None and (sample := Sample(documents, self.compared)).has_cells:
+            weights = column_weights(self._ranked_blankly(sample), self.index, self.compared)
+            survey = Survey.blank(self.ranker, self.options.nil_rate, weights)
+        return self.link_documents(documents, survey)
+
+    __call__ = link
 
     def link_text(self, text: str, lang: str | None = None, spans: Sequence[tuple[int, int]] | None = None) -> pa.Table:
         """Links the given `spans`, or else the mentions that it finds."""
@@ -120,24 +162,33 @@ class Linker:
         fields = {"id": "text", "text": text, "lang": lang, "mentions": mentions}
         return self.link_documents([parse_document(fields, self.options.keep)])
 
-    def link_documents(self, documents: Sequence[Document]) -> pa.Table:
+    def link_documents(self, documents: Sequence[Document], survey: Survey | None = None) -> pa.Table:
+        survey = survey or self.surveyed or Survey.blank(self.ranker, self.options.nil_rate)
         batches = mention_batches(self.detect(documents))
-        tables = [self.rank(self.candidates(batch, self.priors), self.surveyed) for batch in batches]
-        return pa.concat_tables(tables) if tables else link_schema(self.options.keep).empty_table()
+        tables = [self.rank(self.candidates(batch, self.priors, survey.weights.compared), survey) for batch in batches]
+        return (
+            self.overrides.applied(pa.concat_tables(tables)) if tables else link_schema(self.options.keep).empty_table()
+        )
 
     def detect(self, documents: Sequence[Document]) -> list[Document]:
-        """Finds the mentions of the documents that list none."""
+        """Finds the mentions of the documents that list none, and drops those that overrides call no mention."""
+        found = zip(documents, with_mentions(documents, self._find), strict=True)
+        return [self.overrides.with_decided_mentions(document, given.mentions is None) for given, document in found]
+
+    def _find(self, texts: Sequence[str]) -> list[list[Mention]]:
         with self.timer("detect"):
-            return with_mentions(documents, lambda texts: self._detector(texts))
+            return self._detector(texts)
 
     @cached_property
     def _detector(self) -> FindMentions:
         return detector_for(self.options, self._model.detector, self.index, self.encoder)
 
     @torch.inference_mode()
-    def candidates(self, batch: Sequence[Document], priors: Priors | None) -> Candidates:
+    def candidates(
+        self, batch: Sequence[Document], priors: Priors | None, compared: Mapping[str, str] | None = None
+    ) -> Candidates:
         with self.timer("candidates"):
-            return self._generator(batch, priors)
+            return self._generator(batch, priors, compared or {})
 
     def first_pass_features(self, candidates: Candidates, groups: Container[str]) -> Features:
         with self.timer("first pass"):
@@ -163,5 +214,13 @@ class Linker:
         options, ranker = self.options, self.ranker
         inputs = self.rerank_inputs(candidates, ranker.local, ranker.groups, policy or options.context)
         with self.timer("rerank"):
-            probabilities = rerank(candidates, ranker, inputs, survey)
-            return link_rows(candidates, probabilities, options.top_k, options.keep)
+            candidates, probabilities = merged(candidates, rerank(candidates, ranker, inputs, survey), self.index)
+        if candidates.values:
+            with self.timer("compare columns"):
+                probabilities = survey.weights.applied(candidates, probabilities, survey.stated_nil_factor)
+        return link_rows(candidates, probabilities, options.top_k, options.keep)
+
+
+@cached(LRUCache(1), key=lambda state: (state, get_ident()), lock=Lock())
+def _reopened(state: bytes) -> Linker:
+    return Linker._opened(*pickle.loads(state))

@@ -13,7 +13,9 @@ DEFAULT_MODEL = "sentence-transformers/LaBSE"
 FAST_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 NO_ENCODER = "none"
 DOCUMENT_FIELDS = ("id", "text", "lang", "mentions", "mention", "start", "end", "type", "entity")
-ENTITY_FIELDS = ("id", "name", "aliases", "names", "description", "types", "related", "popularity", "sitelinks")
+ENTITY_FIELDS = (
+    "id", "name", "aliases", "names", "description", "types", "related", "popularity", "sitelinks", "same_as",
+)  # fmt: skip
 
 
 def _known_encoding(encoding: str) -> str:
@@ -24,7 +26,8 @@ def _known_encoding(encoding: str) -> str:
 
 
 def check_fields(columns: Mapping[str, str], fields: Sequence[str]) -> None:
-    if unknown := set(columns) - set(fields):
+    """A field of entities may be given for one input alone, as FILE:FIELD."""
+    if unknown := {key.rpartition(":")[2] if fields == ENTITY_FIELDS else key for key in columns} - set(fields):
         raise MelRayError(f"{min(unknown)!r} is not a field to give a column for; use {', '.join(fields)}.")
 
 
@@ -103,15 +106,18 @@ class LinkOptions(Settings):
     types: Texts = []
     precision: Precision = "auto"
     keep: Texts = []
+    match: dict[str, str] = {}
+    columns: dict[str, str] = {}
 
 
 class LinkSettings(JobSettings, LinkOptions):
     job = "link"
-    input_paths = ("documents", "index", "kb")
+    input_paths = ("documents", "index", "kb", "overrides")
 
     documents: Texts = Field(min_length=1)
     index: str | None = None
     kb: Texts = []
+    overrides: Texts = []
     survey: bool = True
     shard_mode: ShardMode = "auto"
     part_kib: int = Field(128, ge=1, le=65536)
@@ -122,6 +128,8 @@ class LinkSettings(JobSettings, LinkOptions):
             raise ValueError("give either --index INDEX or --kb ENTITIES")
         if self.index and (stray := self.model_fields_set & {"model", "shards", "search", "kb_columns"}):
             raise ValueError(f"{min(stray)} goes with --kb; an index keeps the one that it was built with")
+        if self.match and not self.survey:
+            raise ValueError("--match needs the survey, which learns what each column is worth; drop --no-survey")
         return self
 
     @property
@@ -173,6 +181,7 @@ class TrainSettings(JobSettings, Recipe):
     name_model_steps: int = Field(0, ge=0)
     learn_spellings: bool = True
     learn_detector: bool = True
+    labels: Literal["auto", "sample", "corrections"] = "auto"
     checkpoint_every: Count = 50
 
     @model_validator(mode="after")

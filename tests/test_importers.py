@@ -6,6 +6,7 @@ from xml.sax.saxutils import escape, quoteattr
 import pytest
 
 from mel_ray.importers.wikitext import Site, to_prose
+from mel_ray.io.readers import read_entities
 from tests.samples import read_lines, write_lines
 
 GERMAN = Site("dewiki", "de", frozenset({"datei"}))
@@ -68,6 +69,24 @@ def test_wikidata_with_filters_and_cut_short(cli, tmp_path):
         "cut short" in cli("import", "wikidata", tmp_path / "cut.json.gz", "--out", tmp_path / "cut.jsonl", code=1).err
     )
     assert [one["id"] for one in read_lines(tmp_path / "cut.jsonl")] == ["Q1", "Q2"]
+
+
+def test_wikidata_properties_become_columns_with_names_for_items(cli, tmp_path):
+    def statement(value):
+        return [{"mainsnak": {"datavalue": {"value": value}}}, {"mainsnak": {"snaktype": "somevalue"}}]
+
+    town = item("Q1", {"en": "Graz"}, ["Q9"], P17=["Q40", "Q41"])
+    town["claims"] |= {
+        "P571": statement({"time": "+1128-00-00T00:00:00Z", "precision": 9}),
+        "P1082": statement({"amount": "+291"}),
+    }
+    lines = map(json.dumps, [town, item("Q40", {"en": "Austria"})])
+    (dump := tmp_path / "dump.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
+    command = ["import", "wikidata", dump, "--type", "Q9", "--out", out := tmp_path / "towns.parquet"]
+    assert "a new column" in cli(*command, "--property", "name=P17", code=1).err
+    cli(*command, "--property", "Country=P17", "--property", "founded=P571", "--property", "people=p1082")
+    (graz,) = read_entities([str(out)])
+    assert graz.further == {"country": ["Austria", "Q41"], "founded": ["1128"], "people": ["291"]}
 
 
 def page(title, text, redirect=None, ns=0):

@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import random
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +34,7 @@ CLEAN = [
 
 def entities_of(tmp_path, name, content, **options):
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return list(read_entities([str(tmp_path / name)], ReadOptions(**options)))
+    return [replace(entity, further={}) for entity in read_entities([str(tmp_path / name)], ReadOptions(**options))]
 
 
 def documents_of(tmp_path, name, content, **options):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from mel_ray.candidates.contexts import ContextVectors
 from mel_ray.candidates.priors import Priors
 from mel_ray.candidates.surfaces import Surface
+from mel_ray.candidates.values import Values
 from mel_ray.index.shard import NAME_FEATURES
 from mel_ray.ragged import Flags, Floats, Halves, Ints, offsets_of, ranks_in_rows, row_maxima, row_sums
 from mel_ray.records.documents import Document, Mention
@@ -50,6 +51,7 @@ class Candidates:
     contexts: ContextVectors | None
     """Present if a trained encoder retrieved with them."""
     chance_cosines: Floats
+    values: Values
 
     # By pair.
     mention_index: Ints

@@ -1,6 +1,6 @@
 """Candidate generation: each surface's shortlist, and what the document, the priors and the context add to it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from mel_ray.candidates.full_names import find_full_names, inherited_pairs
 from mel_ray.candidates.pairs import Pairs
 from mel_ray.candidates.priors import Priors
 from mel_ray.candidates.shortlists import Shortlist, Shortlists
+from mel_ray.candidates.values import mention_values, pairs_by_values
 from mel_ray.encoder.encoder import Encoder
 from mel_ray.index.shard import VectorQuery
 from mel_ray.index.sharded import ShardedIndex
@@ -45,7 +46,7 @@ class CandidateGenerator:
                 shortlists[number] = long
         return shortlists
 
-    def __call__(self, documents: Sequence[Document], priors: Priors | None) -> Candidates:
+    def __call__(self, documents: Sequence[Document], priors: Priors | None, compared: Mapping[str, str]) -> Candidates:
         """The documents must hold at least one mention."""
         index, encoder = self._index, self._encoder
         mentions = [mention for document in documents for mention in document.mentions or ()]
@@ -61,7 +62,10 @@ class CandidateGenerator:
         )
         features = np.concatenate([shortlist.name_features for shortlist in shortlists])
 
-        proposals, contexts = [by_name, inherited_pairs(by_name, name_similarity(features), full_names)], None
+        similarity = name_similarity(features)
+        proposals, contexts = [by_name, inherited_pairs(by_name, similarity, full_names)], None
+        if values := mention_values(index, documents, compared):
+            proposals += pairs_by_values(index, values, compared, by_name, similarity, surface_terms)
         if priors is not None:
             mention_index, id_hashes = priors.usual_entities(surface_terms)
             proposals.append(Pairs.of("prior", mention_index, index.find(id_hashes)))
@@ -71,6 +75,8 @@ class CandidateGenerator:
             with self._timer("search"):
                 (hits,) = index.search([VectorQuery("entities", contexts.spans, self._dense_k)])
             proposals.append(Pairs.of_hits("context", hits, np.array([bool(surface.roman) for surface in surfaces])))
+        if len(index.replacements.entities):
+            proposals += [own._replace(entities=index.replacements.of_entities(own.entities)) for own in proposals]
 
         pairs, feature_rows = Pairs.union(proposals, index.entities)
         if (new := feature_rows >= len(features)).any():
@@ -91,5 +97,6 @@ class CandidateGenerator:
             **pairs._asdict(),
             name_features=features[feature_rows],
             rows=rows,
-            table=index.describe(distinct, _ENTITY_COLUMNS),
+            table=index.describe(distinct, _ENTITY_COLUMNS + (("further", "text") if values else ())),
+            values=values,
         )

@@ -81,6 +81,12 @@ class Priors:
         links = {"surfaces": self._surfaces, "entities": self._entities, "counts": self._counts}
         save_file(links | {"passages": np.ascontiguousarray(self._passages)}, file)
 
+    def counts(self) -> LinkCounts:
+        links = zip(self._surfaces.tolist(), self._entities.tolist(), self._counts.tolist(), strict=True)
+        counts: LinkCounts = Counter({(_SURFACE, surface, entity): count for surface, entity, count in links})
+        counts.update((_PASSAGE, passage, entity) for entity, passage in self._passages.tolist())
+        return counts
+
     def _bounds(self, surfaces: Ints) -> tuple[Ints, Ints]:
         return np.searchsorted(self._surfaces, surfaces), np.searchsorted(self._surfaces, surfaces, side="right")
 

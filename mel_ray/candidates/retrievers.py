@@ -13,7 +13,7 @@ from mel_ray.names import terms
 from mel_ray.ragged import Floats, Ragged, offsets_of
 
 _POSTINGS_PER_QUERY = 8000
-_TOP_K = {"exact": 32, "variant": 6, "grams": 8, "words": 6, "spelling": 16}
+TOP_K = {"exact": 32, "variant": 6, "grams": 8, "words": 6, "spelling": 16}
 _LONG_WORDS, _TOP_K_IF_LONG, _MAX_INNER_NAMESAKES = 5, 14, 50
 
 
@@ -21,15 +21,14 @@ def term_queries(index: ShardedIndex, surfaces: Sequence[Surface]) -> dict[str, 
     natives, romans = [surface.native for surface in surfaces], [surface.roman for surface in surfaces]
     sizes: Floats = np.array([len(roman) + 1 for roman in romans], np.float32)
     any_size = np.zeros_like(sizes)
-    whole = Ragged(terms.whole_terms(natives), np.arange(len(natives) + 1))
-    queries = {"exact": TermQuery(WeightedTerms(whole, np.ones_like(sizes)), any_size, _TOP_K["exact"])}
+    queries = {"exact": TermQuery.of_single_terms(terms.whole_terms(natives), TOP_K["exact"])}
     for source, found, size in (
         ("variant", terms.variants(romans, of_entities=False), any_size),
         ("grams", terms.grams(natives, romans), sizes),
         ("words", terms.name_words(romans), 8 * sizes),
     ):
         rarest = WeightedTerms.rarest(found, index.count(found.values), index.names, _POSTINGS_PER_QUERY)
-        queries[source] = TermQuery(rarest, size, _TOP_K[source])
+        queries[source] = TermQuery(rarest, size, TOP_K[source])
     return queries
 
 
@@ -54,7 +53,7 @@ def _long_mention_queries(index: ShardedIndex, surfaces: Sequence[Surface]) -> l
 
 def retrieve(index: ShardedIndex, surfaces: Sequence[Surface], arrays: SurfaceArrays, dense_k: int) -> Pairs:
     queries: dict[str, TermQuery | VectorQuery] = dict(term_queries(index, surfaces))
-    queries["spelling"] = VectorQuery("spellings", arrays.spellings, _TOP_K["spelling"])
+    queries["spelling"] = VectorQuery("spellings", arrays.spellings, TOP_K["spelling"])
     if arrays.names is not None:
         queries["dense"] = VectorQuery("names", arrays.names, dense_k)
     has_key = np.array([bool(surface.native) for surface in surfaces])

@@ -57,7 +57,7 @@ def _as_written_out(text: str) -> str:
     return re.sub("[. ]", "", text) if _DOTTED.fullmatch(text) else text
 
 
-def _other_writings(text: str, surface: Surface) -> Iterator[str]:
+def other_writings(text: str, surface: Surface) -> Iterator[str]:
     """How a knowledge base might write the very same name."""
     yield from without_prefixes(surface.native)
     if SCRIPTS[surface.script] == "CJK":
@@ -79,7 +79,7 @@ def surfaces_of(index: ShardedIndex, texts: Sequence[str]) -> list[Surface]:
     texts = list(map(_as_written_out, texts))
     surfaces = list(map(Surface.of, texts))
     unknown = index.count(whole_terms([surface.native for surface in surfaces])) == 0
-    others = [(n, other) for n in unknown.nonzero()[0] for other in _other_writings(texts[n], surfaces[n])]
+    others = [(n, other) for n in unknown.nonzero()[0] for other in other_writings(texts[n], surfaces[n])]
     if others:
         known = index.count(whole_terms([native_key(other) for _, other in others])) > 0
         for number, other in reversed(list(compress(others, known))):

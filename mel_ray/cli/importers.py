@@ -54,17 +54,28 @@ def wikidata(
     out: Out,
     lang: Annotated[list[str] | None, Option(help="Keep these languages; the first gives `name`.")] = None,
     types: Annotated[list[str] | None, Option("--type", help="Keep direct instances of these, such as Q5.")] = None,
+    properties: Annotated[
+        list[str] | None, Option("--property", metavar="COLUMN=ID", help="Keep a property as a column: country=P17.")
+    ] = None,
     overwrite: flag.Overwrite = None,
 ) -> None:
     """Entities from Wikidata's JSON dump."""
     from mel_ray.distributed.choice import executors_for
     from mel_ray.importers.wikidata import Filter
     from mel_ray.jobs.dumps import import_wikidata
+    from mel_ray.records.columns import FURTHER, ReadOptions
+    from mel_ray.records.fields import header_key
 
     wanted = Filter(
         languages=[code.strip().lower() for listed in lang or () for code in listed.split(",")],
         types=[item.strip().upper() for listed in types or () for item in listed.split(",")],
+        properties={
+            header_key(key): value.strip().upper() for key, value in flag.pairs(properties, "--property").items()
+        },
     )
+    for column, key in wanted.properties.items():
+        if not re.fullmatch(r"P\d+", key) or FURTHER not in ReadOptions(kind="entities").select({column: ""}):
+            raise MelRayError(f"--property {column}={key} must be a new column and a property's id, as country=P17 is.")
     if bad := [item for item in wanted.types if not re.fullmatch(r"Q\d+", item)]:
         raise MelRayError(f"--type {bad[0]} is not a Wikidata id. Give one such as Q5, for humans.")
     _report(dump, import_wikidata(executors_for(None), _input(dump), _output(out, overwrite, dump), wanted))

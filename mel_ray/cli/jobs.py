@@ -49,6 +49,10 @@ def link(
     kb: Kb = None,
     out: flag.Out = None,
     overwrite: flag.Overwrite = None,
+    match: Annotated[
+        list[str] | None, Option(metavar="COLUMN=KB_COLUMN", help="Compare two columns whose names differ.")
+    ] = None,
+    overrides: Annotated[list[str] | None, Option(help="A table of decisions, such as a filled-in review.")] = None,
     nil_rate: Annotated[float | None, Option(help="The share of NIL mentions, if you know it. May be 0.")] = None,
     survey: Annotated[bool | None, Option(help="Learn from a sample of the corpus first.", show_default="on")] = None,
     detector: Annotated[str | None, Option(help="A Hugging Face token classifier that finds mentions.")] = None,
@@ -143,7 +147,15 @@ def _show(settings: JobSettings) -> None:
 
     os.environ.update(hidden_gpus(settings))
     typer.echo(yaml.safe_dump(settings.model_dump(), sort_keys=False, allow_unicode=True), nl=False)
-    typer.echo(f"# Needs {needs(settings) if settings.address else plan_for(settings)}.")
+    typer.echo(f"# Needs {needs(settings) if settings.address else (plan := plan_for(settings))}.")
+    if isinstance(settings, LinkSettings) and not settings.address:
+        from mel_ray.cli import summaries
+        from mel_ray.jobs.estimate import estimate
+
+        try:
+            summaries.of_estimate(estimate(settings, plan.workers, plan.threads))
+        except MelRayError as error:
+            typer.echo(f"# No estimate: {' '.join(str(error).split())}")
 
 
 def _run(settings: JobSettings) -> None:

@@ -32,7 +32,12 @@ Columns = Annotated[
 ]
 KbColumns = Annotated[
     list[str] | None,
-    Option("--kb-column", metavar="FIELD=YOURS", help="The same, for --kb.", rich_help_panel=_READING),
+    Option(
+        "--kb-column",
+        metavar="FIELD=YOURS",
+        help="The same, for --kb. FILE:FIELD=YOURS is for one file.",
+        rich_help_panel=_READING,
+    ),
 ]
 MaxRejected = Annotated[
     float | None,
@@ -47,7 +52,9 @@ Assignments = Annotated[
 ]
 Address = Annotated[str | None, Option(help="Submit to the Ray cluster at this URL.", rich_help_panel=_RUNNING)]
 NoWait = Annotated[bool, Option("--no-wait", help="Print the job's id and return.", rich_help_panel=_RUNNING)]
-DryRun = Annotated[bool, Option("--dry-run", help="Show the settings and resources.", rich_help_panel=_RUNNING)]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Show the settings and what the job would take.", rich_help_panel=_RUNNING)
+]
 
 
 def pairs(texts: list[str] | None, flag: str) -> dict[str, str]:
@@ -86,7 +93,7 @@ def _job_file(name: str) -> dict[str, Any]:
 def resolve(job: str, flags: Mapping[str, Any]) -> JobSettings:
     """`flags` are a command's parameters; those that the user did not give are None."""
     given = {key: value for key, value in flags.items() if key in JOBS[job].model_fields and value not in (None, [])}
-    for key, flag in (("columns", "--column"), ("kb_columns", "--kb-column")):
+    for key, flag in (("columns", "--column"), ("kb_columns", "--kb-column"), ("match", "--match")):
         if key in given:
             given[key] = pairs(given[key], flag)
     values = _job_file(flags["config"]) if flags["config"] else {}

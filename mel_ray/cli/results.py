@@ -1,7 +1,7 @@
 """Commands that work on finished links and indexes, in this process."""
 
 import json
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -9,6 +9,9 @@ from typer import Argument, Option
 from mel_ray.cli import options as flag
 from mel_ray.errors import MelRayError
 from mel_ray.settings import DOCUMENT_FIELDS, ENTITY_FIELDS
+
+if TYPE_CHECKING:
+    from mel_ray.storage.location import Location
 
 app = typer.Typer()
 
@@ -23,6 +26,7 @@ def evaluate(
     html: Annotated[str | None, Option(help="Also write a report with the errors to this file.")] = None,
     precision: Annotated[float, Option(min=0, max=1, help="Find the threshold that gives this precision.")] = 0.95,
     seen: Annotated[list[str] | None, Option(help="Training documents, to score their entities apart.")] = None,
+    against: Annotated[str | None, Option(help="Another run's links, to compare with.")] = None,
     overwrite: flag.Overwrite = None,
     encoding: flag.Encoding = None,
     columns: flag.Columns = None,
@@ -39,27 +43,60 @@ def evaluate(
         options,
         precision=precision,
         seen=seen or [],
+        against=Location.of(against) if against else None,
         report=report,
         overwrite=bool(overwrite),
     )
     typer.echo(json.dumps(scores, indent=1) if as_json else as_text(scores))
 
 
-@app.command()
-def export(
-    links: Links,
-    out: Annotated[str, Option(help="A .jsonl, .csv, .tsv or TAC .tab file.", show_default=False)],
-    min_confidence: Annotated[float, Option(min=0, max=1, help="Less confident links become NIL.")] = 0,
-    overwrite: flag.Overwrite = None,
-) -> None:
-    """Write links as one JSON Lines, CSV, TSV or TAC answer file."""
+def _free_output(links: str, out: str, overwrite: bool | None) -> tuple["Location", "Location"]:
     from mel_ray.io.writers import check_free
-    from mel_ray.links.export import export_links
     from mel_ray.links.reading import sources_of
     from mel_ray.storage.location import Location
 
     check_free(Location.of(out), bool(overwrite), sources_of(Location.of(links)))
-    typer.echo(f"Wrote {export_links(Location.of(links), Location.of(out), min_confidence):,} links to {out}.")
+    return Location.of(links), Location.of(out)
+
+
+@app.command()
+def export(
+    links: Links,
+    out: Annotated[str, Option(help="A .csv, .tsv, .xlsx, .parquet, .jsonl or TAC .tab file.", show_default=False)],
+    join: Annotated[bool, Option("--join", help="Write the input table, with the link's columns added.")] = False,
+    by_entity: Annotated[bool, Option("--by-entity", help="Count each entity's mentions and documents.")] = False,
+    min_confidence: Annotated[float, Option(min=0, max=1, help="Less confident links become NIL.")] = 0,
+    overwrite: flag.Overwrite = None,
+) -> None:
+    """Write links as one file."""
+    from mel_ray.links.export import export_counts, export_links
+    from mel_ray.links.joined import export_joined
+
+    if join and by_entity:
+        raise MelRayError("--join and --by-entity write different tables. Give one of them.")
+    write, what = (
+        (export_joined, "rows") if join else (export_counts, "entities") if by_entity else (export_links, "links")
+    )
+    typer.echo(f"Wrote {write(*_free_output(links, out, overwrite), min_confidence):,} {what} to {out}.")
+
+
+@app.command()
+def review(
+    links: Links,
+    out: Annotated[str, Option(help="An .html, .xlsx or .csv file.", show_default=False)],
+    limit: Annotated[int, Option(min=1, help="The most cases to list.")] = 500,
+    overwrite: flag.Overwrite = None,
+) -> None:
+    """List doubtful links for a person to decide, the most consequential first."""
+    from mel_ray.jobs.review import review
+
+    done = review(*_free_output(links, out, overwrite), limit)
+    typer.echo(
+        f"Wrote {done.cases:,} cases to {out}. They hold {done.mentions:,} of the {done.doubtful:,} doubtful links."
+    )
+    if done.cases:
+        step = "Decide and save" if out.lower().endswith(".html") else "Fill in `entity` with an id, NIL or IGNORE"
+        typer.echo(f"{step}, then give the file to `mel-ray link --overrides`.")
 
 
 @app.command()

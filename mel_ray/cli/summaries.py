@@ -1,10 +1,12 @@
 """What a job says when it ends."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from typer import echo
 
+from mel_ray.index.manifest import DUPLICATES
 from mel_ray.io.raw import check_reject_budget, first_reject
 from mel_ray.records.columns import ColumnUse, ReadOptions
 from mel_ray.settings import LinkSettings, TrainSettings
@@ -12,8 +14,10 @@ from mel_ray.storage.location import Location, printable
 
 if TYPE_CHECKING:
     from mel_ray.index.folder import IndexVersion
+    from mel_ray.jobs.estimate import Estimate
     from mel_ray.jobs.link import LinkSummary
     from mel_ray.model.manifest import ModelManifest
+    from mel_ray.ranking.column_weights import ColumnWeights
 
 
 def of_columns(inputs: str, columns: ColumnUse) -> None:
@@ -22,9 +26,15 @@ def of_columns(inputs: str, columns: ColumnUse) -> None:
         echo(printable(f"Columns of {inputs} that were used: {', '.join(columns.used)}.{unused}"))
 
 
-def _of_entities(index: "IndexVersion") -> None:
+def _of_entities(index: "IndexVersion", compared: Iterable[str] = ()) -> None:
     manifest = index.manifest
-    of_columns("the entities", ReadOptions(kind="entities", columns=manifest.settings.columns).use_of(manifest.columns))
+    used = ReadOptions(kind="entities", columns=manifest.settings.columns, keep=list(compared)).use_of(manifest.columns)
+    of_columns("the entities", used)
+    if manifest.duplicates:
+        echo(
+            f"{manifest.duplicates:,} pair(s) of entities from different sources share a name: see "
+            f"{index.place / DUPLICATES}. To merge a pair, put the other's id into your row's `same_as`."
+        )
     if manifest.unreadable_popularities:
         echo(f"{manifest.unreadable_popularities:,} entities were kept without a popularity: it is no number.")
 
@@ -38,6 +48,35 @@ def of_index(index: "IndexVersion") -> None:
     rejected = f"; {index.manifest.rejected:,} records rejected" if index.manifest.rejected else ""
     echo(f"{index.place} holds {index.manifest.entities:,} entities in {len(index.shards)} shard(s), {kind}{rejected}.")
     _of_entities(index)
+    if index.manifest.further:
+        echo(printable(f"Kept, to compare with documents that have them too: {', '.join(index.manifest.further)}."))
+
+
+def _of_weights(weights: "ColumnWeights") -> None:
+    for column, weight in weights.columns.items():
+        name = column if column == weight.entity_column else f"{column} = {weight.entity_column}"
+        code = " As a code, it also finds entities by itself." if weight.identifies else ""
+        factors = (
+            f"{2 ** weight.bits[0]:,.1f} if it agrees, and divides them by {2 ** -weight.bits[-1]:,.1f} if it differs"
+        )
+        echo(printable(f"The column {name} multiplies a candidate's odds by {factors}.{code}"))
+    if weights.silent:
+        echo(printable(f"These columns say nothing about the match, and have no weight: {', '.join(weights.silent)}."))
+
+
+def of_estimate(estimate: "Estimate") -> None:
+    """As comments, below the settings."""
+
+    def duration(seconds: float) -> str:
+        size, unit = (3600, "hours") if seconds >= 7200 else (60, "minutes") if seconds >= 120 else (1, "seconds")
+        return f"{seconds / size:,.0f} {unit}"
+
+    indexing = f", {duration(estimate.index_seconds)} of it for the index" if estimate.index_seconds else ""
+    echo(f"# Estimated from a sample of {estimate.sampled_mentions:,} mentions, linked on this machine:")
+    echo(f"# Input: about {estimate.documents:,.0f} documents and {estimate.mentions:,.0f} mentions.")
+    echo(f"# Time: about {duration(estimate.seconds)}{indexing}.")
+    echo(f"# Memory: about {estimate.memory / 2**30:,.1f} GiB.")
+    echo(f"# Output: about {estimate.output / 2**20:,.1f} MiB.")
 
 
 def _warn_of_poor_matches(totals: Counter[str], nil_rate: float | None) -> None:
@@ -69,11 +108,12 @@ def of_link(settings: LinkSettings, summary: "LinkSummary") -> None:
         f"{changes['changed']:,} file(s) have changed. Their links are now those of their present records.": changes[
             "changed"
         ],
+        f"{summary.overrides:,} override(s) hold. Their rows are marked `overridden`.": summary.overrides,
         f"Deleted the links of {summary.dropped}.": summary.dropped,
         f"{totals['repeated_ids']:,} document id(s) occur twice or more. Each such document is linked.": totals[
             "repeated_ids"
         ],
-        f"{totals['outdated']:,} links are from before an update of the index, and their files are gone.": totals[
+        f"{totals['outdated']:,} links are from before an update or an override, and their files are gone.": totals[
             "outdated"
         ],
     }
@@ -82,7 +122,8 @@ def of_link(settings: LinkSettings, summary: "LinkSummary") -> None:
     _warn_of_poor_matches(totals, settings.nil_rate)
     of_columns("the documents", summary.columns)
     if settings.kb:
-        _of_entities(summary.index)
+        _of_entities(summary.index, summary.weights.compared.values())
+    _of_weights(summary.weights)
     if summary.first_rejects:
         first = f"; the first is {first_reject(summary.first_rejects)}" if summary.first_rejects.exists() else ""
         details = f"They are in {summary.first_rejects.parent}{first}."

@@ -8,11 +8,10 @@ import pyarrow.compute as pc
 
 from mel_ray.detection.pieces import Pieces
 from mel_ray.detection.proposals import Spans
-from mel_ray.index.postings import WeightedTerms
 from mel_ray.index.shard import TermQuery
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.names.keys import native_key
-from mel_ray.ragged import Columns, Ragged
+from mel_ray.ragged import Columns
 from mel_ray.records.entities import unqualified
 
 _SAMPLE = 4000
@@ -34,9 +33,8 @@ class KnownNames:
     def features(self, pieces: Pieces, spans: Spans) -> Columns:
         """Of the most popular entity with the span's name. All are 0 where there is none."""
         terms, inverse = np.unique(spans.terms, return_inverse=True)
-        ones, index = np.ones(len(terms), np.float32), self.index
-        query = TermQuery(WeightedTerms(Ragged(terms, np.arange(len(terms) + 1)), ones), 0 * ones, 1)
-        entities = index.search([query])[0].entities[inverse, 0]
+        index = self.index
+        entities = index.search([TermQuery.of_single_terms(terms, 1)])[0].entities[inverse, 0]
         distinct, rows = np.unique(np.maximum(entities, 0), return_inverse=True)
         table = index.describe(distinct, ("name", "fame", "described"))
         names = list(map(unqualified, table["name"].to_pylist()))

@@ -1,5 +1,6 @@
 """Spans that might be mentions: those that the tagger finds likely, and names of the knowledge base."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ def _runs(pieces: Pieces) -> tuple[Ints, Ints]:
     return firsts[whole], lasts[whole]
 
 
-def _looked_up(pieces: Pieces, index: ShardedIndex, firsts: Ints, lasts: Ints) -> Spans:
+def _looked_up(pieces: Pieces, is_name: Callable[[Ints], Flags], firsts: Ints, lasts: Ints) -> Spans:
     """As it is written, or else without a short ending or an attached prefix."""
     spans = Spans(firsts, lasts, np.zeros_like(firsts), np.zeros_like(firsts))
     short = lasts - firsts < _MAX_INFLECTED_WORDS
@@ -61,15 +62,22 @@ def _looked_up(pieces: Pieces, index: ShardedIndex, firsts: Ints, lasts: Ints) -
         tried = np.flatnonzero(possible)
         bounds = pieces.folded_starts[firsts[tried]] + prefix, pieces.folded_ends[lasts[tried]] - ending
         terms = hash_spans(pieces.folded, *bounds, EXACT, True)
-        known = index.count(terms) > 0
+        known = is_name(terms)
         spans.terms[tried[known]], spans.trimmed[tried[known]] = terms[known], prefix + ending
     return spans
 
 
+def names_in(pieces: Pieces, is_name: Callable[[Ints], Flags]) -> Spans:
+    """`is_name` is asked about exact terms."""
+    runs = _looked_up(pieces, is_name, *_runs(pieces))
+    return runs.take(runs.terms != 0)
+
+
 def propose(pieces: Pieces, lattice: Lattice, index: ShardedIndex) -> Spans:
-    tagged, runs = (
-        _looked_up(pieces, index, *each) for each in (lattice.likely_spans(_MIN_PROBABILITY), _runs(pieces))
-    )
-    spans = Spans(*map(np.concatenate, zip(tagged, runs.take(runs.terms != 0), strict=True)))
+    def is_name(terms: Ints) -> Flags:
+        return index.count(terms) > 0
+
+    tagged = _looked_up(pieces, is_name, *lattice.likely_spans(_MIN_PROBABILITY))
+    spans = Spans(*map(np.concatenate, zip(tagged, names_in(pieces, is_name), strict=True)))
     spans = spans.take(np.unique(spans.firsts * pieces.count + spans.lasts, return_index=True)[1])
     return spans.take(span_sums(pieces.counted(str.isalpha), spans.firsts, spans.lasts) > 0)

@@ -59,8 +59,10 @@ def _rows_of(batches: Iterable[pa.RecordBatch], ids: Container[str]) -> Iterator
 def join(gold: Iterable[Document], links: Iterable[pa.RecordBatch]) -> list[Outcome]:
     """Links in documents that the gold does not have are left out."""
     documents: dict[str, Document] = {}
+    gold = list(gold)
     for document in gold:
-        if documents.setdefault(document.id, document) is not document:
+        first = documents.setdefault(document.id, document)
+        if first is not document and not (first.is_excerpt and document.is_excerpt):
             raise MelRayError(
                 f"The gold has two documents with the id {document.id!r}. Give each its own id, and link again."
             )
@@ -74,13 +76,14 @@ def join(gold: Iterable[Document], links: Iterable[pa.RecordBatch]) -> list[Outc
         raise MelRayError(
             f"No link is in a document of the gold, such as {next(iter(documents))!r}. Check that their ids agree."
         )
-    outcomes = [
-        Outcome(document, mention, rows.pop((document.id, mention.start, mention.end), None))
-        for document in documents.values()
+    # Of two reviews of one place, the later counts.
+    places = {
+        (document.id, document.offset + mention.start, document.offset + mention.end): (document, mention)
+        for document in gold
         for mention in document.mentions or ()
-    ]
+    }
+    outcomes = [Outcome(document, mention, rows.pop(place, None)) for place, (document, mention) in places.items()]
     if not any(outcome.gold for outcome in outcomes):
         raise MelRayError('The gold has no labels. Give mentions an `entity`: an id, or "NIL".')
-    return outcomes + [
-        Outcome(documents[key[0]], None, row) for key, row in rows.items() if documents[key[0]].mentions is not None
-    ]
+    whole = {key for key, document in documents.items() if document.mentions is not None and not document.is_excerpt}
+    return outcomes + [Outcome(documents[key[0]], None, row) for key, row in rows.items() if key[0] in whole]

@@ -52,6 +52,15 @@ def remarks(scores: Scores) -> list[str]:
             else "is not reached at any threshold"
         ),
     ]
+    spreads = {name: " to ".join(map(_cell, ends)) for name, ends in scores["intervals"].items()}
+    lines.append(f"95% intervals: {', '.join(f'{name} {spread}' for name, spread in spreads.items())}")
+    if other := scores["against"]:
+        low, high = other["interval"]
+        lines.append(
+            f"Against the other run, whose accuracy is {other['accuracy']:.3f}: {other['gain']:+.3f} "
+            f"({low:+.3f} to {high:+.3f}{', so it may be chance' if low <= 0 <= high else ''}); "
+            f"{other['mended']:,} mended, {other['broken']:,} broken"
+        )
     if (unknown := scores["gold_not_in_kb"]) and unknown["mentions"]:
         lines.append(
             f"{unknown['mentions']:,} labels count as wrong: "

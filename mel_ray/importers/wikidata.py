@@ -1,8 +1,10 @@
 """Wikidata's JSON dump, as published: an array with one entity a line."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -26,7 +28,9 @@ _WIKI_PAGES = frozenset({
 # Class, gender, given and family name, language spoken, and Wikimedia's own bookkeeping relate nothing.
 _UNRELATED = frozenset({_INSTANCE_OF, "P21", "P735", "P734", "P1412", "P910", "P1343", "P1424", "P5008", "P6104"})
 _MAX_RELATED = 100
+_DAY_PRECISION = 11
 _ALL_LANGUAGES = "mul"
+_ID, _ID_BYTES = re.compile(rb'^\{(?:"type": ?"\w+", ?)?"id": ?"(\w+)"'), 64
 # The Wikipedias that are not named after their labels' language code.
 _WIKI_OF_LANGUAGE = {
     "nb": "no", "be-tarask": "be-x-old", "bho": "bh", "gsw": "als", "lzh": "zh-classical", "nan": "zh-min-nan",
@@ -39,6 +43,8 @@ _WIKI_OF_LANGUAGE = {
 class Filter:
     languages: Sequence[str] = ()
     types: Sequence[str] = ()
+    properties: Mapping[str, str] = field(default_factory=dict)
+    """Each further column with the property that fills it."""
 
 
 @dataclass
@@ -48,6 +54,8 @@ class Converted:
     entities: bytes = b""
     class_names: dict[str, str] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
+    named_items: set[str] = field(default_factory=set)
+    """Those that are values of the kept properties."""
 
 
 def entity_lines(dump: Location) -> Iterator[bytes]:
@@ -71,11 +79,28 @@ def entity_lines(dump: Location) -> Iterator[bytes]:
     raise CutShortError("it has no closing ']'")
 
 
-def _items(statements: list[dict[str, Any]]) -> Iterator[str]:
+def _values(statements: list[dict[str, Any]]) -> Iterator[Any]:
     for statement in sorted(statements, key=lambda statement: statement.get("rank") != "preferred"):
-        value = statement["mainsnak"].get("datavalue", {}).get("value")
-        if statement.get("rank") != "deprecated" and isinstance(value, dict) and value.get("entity-type") == "item":
+        if statement.get("rank") != "deprecated" and "datavalue" in statement["mainsnak"]:
+            yield statement["mainsnak"]["datavalue"]["value"]
+
+
+def _items(statements: list[dict[str, Any]]) -> Iterator[str]:
+    for value in _values(statements):
+        if isinstance(value, dict) and value.get("entity-type") == "item":
             yield value.get("id") or f"Q{value['numeric-id']}"
+
+
+def _literals(statements: list[dict[str, Any]]) -> Iterator[str]:
+    """Texts, quantities without their unit, and dates. One that is not known to the day is a year."""
+    for value in _values(statements):
+        if isinstance(value, str):
+            yield value
+        elif "time" in value:
+            day = value["time"].removeprefix("+").partition("T")[0]
+            yield day if value["precision"] >= _DAY_PRECISION else str(int(day.rsplit("-", 2)[0]))
+        elif literal := value.get("amount", "").removeprefix("+") or value.get("text"):
+            yield literal
 
 
 def _terms(item: dict[str, Any], key: str) -> dict[str, Any]:
@@ -131,6 +156,10 @@ def convert(chunk: Chunk, wanted: Filter) -> Converted:
             and _WIKI_PAGES.isdisjoint(entity.types)
             and (not wanted.types or set(wanted.types) & set(entity.types))
         ):
+            for column, key in wanted.properties.items():
+                items = list(_items(statements := _terms(item, "claims").get(key, [])))
+                converted.named_items.update(items)
+                entity.further |= {column: values} if (values := [*items, *_literals(statements)]) else {}
             entities.append(entity.fields())
         else:
             converted.counts["left out"] += 1
@@ -138,26 +167,48 @@ def convert(chunk: Chunk, wanted: Filter) -> Converted:
     return converted
 
 
+def names_of(chunk: Chunk, ids: Container[str], languages: Sequence[str]) -> dict[str, str]:
+    """Parses only the lines that start with one of the ids."""
+    names = {}
+    for line in chunk.items:
+        if (found := _ID.search(line, 0, _ID_BYTES)) is None or found[1].decode() in ids:
+            with suppress(ValueError, LookupError, TypeError, AttributeError):
+                if (item := json.loads(line))["id"] in ids and (entity := to_entity(item, languages)):
+                    names[entity.id] = entity.name
+    return names
+
+
 def read_chunks(dump: Location) -> Iterator[Chunk]:
     return in_chunks(entity_lines(dump), len)
 
 
-def write_entities(converted: Iterable[Converted], out: Location) -> Imported:
+def write_entities(
+    converted: Iterable[Converted],
+    out: Location,
+    columns: Collection[str],
+    look_up: Callable[[set[str]], dict[str, str]],
+) -> Imported:
+    """`look_up` gives the names of the items that are values in the further `columns`."""
+    named_items: set[str] = set()
     spool, class_names, fault, meter = Spool(out), {}, "", Meter("MiB of the dump read")
     counts: Counter[str] = Counter()
     for done in converted:
         spool.add(done.number, done.entities)
         class_names.update(done.class_names)
+        named_items.update(done.named_items)
         counts.update(done.counts)
         fault = fault or done.fault
         meter.add(1)
 
+    names = look_up(named_items) if named_items else {}
+
     def named(fields: dict[str, Any]) -> dict[str, Any]:
+        fields |= {key: [names.get(value, value) for value in fields[key]] for key in columns if key in fields}
         return fields | (
             {"types": [class_names.get(kind, kind) for kind in fields["types"]]} if "types" in fields else {}
         )
 
-    written = write_records(out, "entities", map(named, spool))
+    written = write_records(out, "entities", map(named, spool), columns)
     if not fault and counts["damaged lines"]:
         fault = f"{counts['damaged lines']:,} of its lines are not whole entities"
     return Imported(counts={"entities": written, **+counts}, fault=fault)

@@ -11,6 +11,7 @@ from mel_ray.hashes import text_hashes
 from mel_ray.io.raw import Record, Reject, parse_records
 from mel_ray.names.forms import Form, forms_of
 from mel_ray.names.terms import FoldedTexts
+from mel_ray.names.values import value_terms
 from mel_ray.ragged import Ints, Ragged, offsets_of
 from mel_ray.records.columns import ReadOptions
 from mel_ray.records.entities import Entity, has_unreadable_popularity, parse_entity
@@ -20,6 +21,7 @@ from mel_ray.storage.manifests import fingerprint
 
 _TEXT_CHARACTERS = 1000
 _MAX_RELATED = 256
+FURTHER = pa.large_list(pa.struct({"column": pa.string(), "values": pa.list_(pa.string())}))
 _FORM = pa.struct(zip(Form._fields, (pa.string(), pa.string(), pa.uint8(), pa.uint8(), pa.int32()), strict=True))
 
 
@@ -35,6 +37,7 @@ class EntityChunk:
     vectors: int
     rejects: list[Reject]
     columns: set[str]
+    further: set[str]
     unreadable_popularities: int
 
 
@@ -61,7 +64,22 @@ def _hash_lists(lists: list[list[str]]) -> pa.Array:
     return Ragged(text_hashes(item for items in lists for item in items), offsets_of(list(map(len, lists)))).to_arrow()
 
 
-def entity_table(entities: list[Entity]) -> pa.Table:
+def _value_terms(entity: Entity) -> list[int]:
+    values = entity.further | {"id": [entity.id]}
+    return [term for column, texts in values.items() for term in value_terms(column, texts)]
+
+
+def with_all_columns(table: pa.Table) -> pa.Table:
+    """A shard of format version 1 lacks the last three."""
+    if "update" in table.column_names:
+        return table
+    empty = Ragged(np.empty(0, np.int64), np.zeros(len(table) + 1, np.int64)).to_arrow()
+    table = table.append_column("further", pa.nulls(len(table), FURTHER)).append_column("same_as", empty)
+    return table.append_column("update", pa.array(np.zeros(len(table), np.int32)))
+
+
+def entity_table(entities: list[Entity], update: int) -> pa.Table:
+    """`update` is the number of the index's update that adds them, or 0."""
     texts = [entity.text()[:_TEXT_CHARACTERS] for entity in entities]
     main_names = [entity.main_names() for entity in entities]
     about = [text.replace(names[0], " ") for text, names in zip(texts, main_names, strict=True)]
@@ -77,6 +95,10 @@ def entity_table(entities: list[Entity]) -> pa.Table:
         "related": _hash_lists([_related(entity) for entity in entities]),
         "name_words": _distinct(FoldedTexts.of([names[0] for names in main_names]).words()).to_arrow(),
         "text_words": _distinct(FoldedTexts.of(about).words()).to_arrow(),
+        "further": pa.array([list(entity.further.items()) for entity in entities], FURTHER),
+        "same_as": _hash_lists([entity.same_as for entity in entities]),
+        "update": np.full(len(entities), update, np.int32),
+        "value_terms": pa.array(list(map(_value_terms, entities)), pa.large_list(pa.int64())),
         "forms": pa.array(list(map(forms_of, entities)), pa.large_list(_FORM)),
         "main_names": pa.array(main_names, pa.large_list(pa.large_string())),
     })  # fmt: skip
@@ -95,12 +117,12 @@ def read_table(file: Location) -> pa.Table:
     return pa.ipc.open_file(pa.py_buffer(file.read_bytes())).read_all()
 
 
-def prepare_chunk(records: list[Record], options: ReadOptions, work: Location) -> EntityChunk:
+def prepare_chunk(records: list[Record], options: ReadOptions, work: Location, update: int) -> EntityChunk:
     columns: set[str] = set()
     parsed, rejects = parse_records(
         records, lambda fields: (parse_entity(fields), has_unreadable_popularity(fields)), options, columns
     )
-    table = entity_table([entity for _, (entity, _) in parsed])
+    table = entity_table([entity for _, (entity, _) in parsed], update)
     order = (records[0].origin.file, records[0].number)
     file = work / "entities" / f"{fingerprint(order)}.arrow"
     with file.writing() as path:
@@ -113,5 +135,6 @@ def prepare_chunk(records: list[Record], options: ReadOptions, work: Location) -
         vectors=vector_count(table),
         rejects=rejects,
         columns=columns,
+        further={column for _, (entity, _) in parsed for column in entity.further},
         unreadable_popularities=sum(unreadable for _, (_, unreadable) in parsed),
     )

@@ -7,7 +7,7 @@ from mel_ray.settings import Precision, Search
 from mel_ray.storage.manifests import Manifest, Stored
 
 SHARDS, MODELS, REMOVED, WORK, REJECTS = "shards", "models", "removed", "_work", "_rejects.jsonl"
-ENTITIES = "entities.arrow"
+ENTITIES, DUPLICATES = "entities.arrow", "_duplicates.csv"
 
 
 class ExactSearch(Stored):
@@ -58,6 +58,10 @@ class BuiltShards(Stored):
     shards: list[ShardEntry]
     columns: list[str] = []
     """All that the inputs had."""
+    further: list[str] | None = None
+    """The further columns that it holds. Version 1 kept none."""
+    sizes: list[tuple[str, int]] = []
+    """How many entities each input gave, in their order."""
     unreadable_popularities: int = 0
 
 
@@ -81,12 +85,20 @@ class IndexManifest(Manifest, BuiltShards):
     updates: int = 0
     history: list[str] = []
     """The fingerprints that it had before its updates."""
+    duplicates: int = 0
+    """How many entities seem to be in two sources."""
+
+    def updates_at(self, fingerprint: str) -> int | None:
+        """How many updates it had had with that fingerprint; None if it never had it."""
+        versions = [*self.history, self.fingerprint]
+        return self.updates - versions[::-1].index(fingerprint) if fingerprint in versions else None
 
     def paths(self) -> list[str]:
         """All that it lists, relative to the folder."""
         shards = [f"{SHARDS}/{entry.name}" for entry in self.shards]
         removed = [f"{REMOVED}/{entry.removed}" for entry in self.shards if entry.removed]
-        return [*shards, *removed, f"{MODELS}/{self.model}", *([REJECTS] if self.rejected else [])]
+        reports = [name for name, count in ((REJECTS, self.rejected), (DUPLICATES, self.duplicates)) if count]
+        return [*shards, *removed, f"{MODELS}/{self.model}", *reports]
 
 
 class CachedShards(Manifest):

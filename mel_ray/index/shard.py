@@ -10,9 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mel_ray.compiled import compiled
+from mel_ray.index.chunks import with_all_columns
 from mel_ray.index.manifest import ENTITIES, ShardEntry
 from mel_ray.index.postings import Postings, WeightedTerms, best_entities, offer, share_of_terms
-from mel_ray.index.vectors.quantised import Vectors, dequantise
+from mel_ray.index.vectors.quantised import Codes, Vectors, dequantise
 from mel_ray.index.vectors.search import VectorSearch, best_cosines
 from mel_ray.names.keys import SCRIPTS
 from mel_ray.names.overlap import OVERLAP_FEATURES, Texts, compare_overlap
@@ -62,6 +63,11 @@ class TermQuery(NamedTuple):
     """Letters in each query, to favour names that are not much longer; 0 ignores length."""
     k: int
 
+    @classmethod
+    def of_single_terms(cls, terms: Ints, k: int) -> "TermQuery":
+        ones = np.ones(len(terms), np.float32)
+        return cls(WeightedTerms(Ragged(terms, np.arange(len(terms) + 1)), ones), 0 * ones, k)
+
 
 class VectorQuery(NamedTuple):
     kind: str
@@ -96,7 +102,7 @@ def _mapped_array(file: Path) -> NDArray[Any]:
 class Shard:
     def __init__(self, folder: Path, entry: ShardEntry, removed: Ints) -> None:
         self.arrays = {file.stem: _mapped_array(file) for file in folder.glob("*.npy")}
-        self.table = pa.ipc.open_file(_mapped(folder / ENTITIES)).read_all()
+        self.table = with_all_columns(pa.ipc.open_file(_mapped(folder / ENTITIES)).read_all())
         self._postings = Postings(*(self.arrays[f"postings_{key}"] for key in Postings._fields))
         self._searches = {
             kind: VectorSearch(folder / f"{kind}.faiss", self.arrays[kind], search.params)
@@ -119,6 +125,41 @@ class Shard:
 
     def count(self, terms: Ints) -> Ints:
         return self._postings.locate(terms)[1]
+
+    def _first_row_after(self, update: int) -> int:
+        """Updates append, and merges keep the order."""
+        return int(np.searchsorted(self.table["update"].to_numpy(), update, "right"))
+
+    def has_terms_since(self, terms: Ints, update: int) -> Flags:
+        """Whether an entity of a later update has each term."""
+        if (first := self._first_row_after(update)) == len(self.table):
+            return np.zeros(len(terms), bool)
+        starts, counts = self._postings.locate(terms)
+        return (counts > 0) & (self._postings.rows[starts + counts - 1] >= self.arrays["entity_names"][first])
+
+    def name_codes_since(self, kind: str, update: int) -> Codes:
+        return self.arrays[kind][self.arrays["entity_vectors"][self._first_row_after(update)] :].copy()
+
+    def replacing(self) -> tuple[Ints, Ints]:
+        """The hashes of the ids in `same_as`, and the row that lists each."""
+        listed = Ragged.of_arrow(self.table["same_as"])
+        live = self.live[rows := listed.row_index()]
+        return listed.values[live], rows[live]
+
+    def namesakes_with_values(self, names: Ints, values: Ragged, k: int) -> Hits:
+        """For each exact term, the entities of that name with the most of its row of value terms."""
+        hits, rows, arrays = Hits.empty(len(names), k), self._postings.rows, self.arrays
+        starts, counts = self._postings.locate(values.values)
+        for query, (start, count) in enumerate(zip(*self._postings.locate(names), strict=True)):
+            entities = np.unique(arrays["name_entities"][rows[start : start + count]])
+            entities = entities[self._boosts[entities] >= 0]
+            filed, scores = arrays["entity_names"][entities].astype(rows.dtype), np.zeros(len(entities))
+            for term in range(*values.offsets[query : query + 2]):
+                listed = rows[starts[term] : starts[term] + counts[term]]
+                scores += np.searchsorted(listed, filed, "right") - np.searchsorted(listed, filed)
+            best = np.argsort(-(ranked := scores + self._boosts[entities]), kind="stable")[: min(k, (scores > 0).sum())]
+            hits.entities[query, : len(best)], hits.scores[query, : len(best)] = entities[best], ranked[best]
+        return hits
 
     def search(self, queries: Sequence[TermQuery | VectorQuery]) -> list[Hits]:
         return [self._by_terms(query) if isinstance(query, TermQuery) else self._by_vectors(query) for query in queries]

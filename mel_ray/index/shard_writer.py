@@ -72,8 +72,9 @@ def _name_arrays(table: pa.Table) -> dict[str, NDArray[Any]]:
         postings.append((exact[-1], first + np.arange(len(natives))))
         for found in (terms.variants(romans, of_entities=True), terms.grams(natives, romans), terms.name_words(romans)):
             postings.append((found.values, (first + found.row_index()).astype(np.int32)))
-    words = Ragged.of_arrow(table["text_words"])
-    postings.append((words.values, entity_names[words.row_index()]))
+    # What belongs to a whole entity is filed under its first name.
+    for found in (Ragged.of_arrow(table[column]) for column in ("text_words", "value_terms")):
+        postings.append((found.values, entity_names[found.row_index()]))
     lengths = pc.binary_length(flat.field("roman")).to_numpy()
     return {f"postings_{key}": value for key, value in Postings.build(postings)._asdict().items()} | {
         "entity_names": entity_names,
@@ -100,7 +101,7 @@ def _content(plan: ShardPlan) -> ShardContent:
     table = pa.concat_tables(tables)
     arrays = _name_arrays(table) | {"entity_vectors": offsets_of(pc.list_value_length(table["main_names"]).to_numpy())}
     joined = ((kind, np.concatenate([of_slice.pop(kind) for of_slice in codes])) for kind in list(codes[0]))
-    return ShardContent(table.drop_columns(["forms", "main_names"]), arrays, joined)
+    return ShardContent(table.drop_columns(["forms", "main_names", "value_terms"]), arrays, joined)
 
 
 def _write_files(

@@ -8,11 +8,13 @@ from typing import Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from mel_ray.hashes import text_hashes
 from mel_ray.index.folder import IndexVersion
+from mel_ray.index.replacements import Replacements
 from mel_ray.index.shard import Hits, Shard, SurfaceArrays, TermQuery, VectorQuery
-from mel_ray.index.vectors.quantised import Vectors
+from mel_ray.index.vectors.quantised import Vectors, dequantise
 from mel_ray.names.tokens import Rarity
-from mel_ray.ragged import Floats, Ints, offsets_of
+from mel_ray.ragged import Flags, Floats, Ints, Ragged, offsets_of
 
 Params = ParamSpec("Params")
 Answer = TypeVar("Answer")
@@ -67,6 +69,7 @@ class ShardedIndex:
         self._firsts = offsets_of([entry.entities for entry in version.shards])
         self.entities = int(self._firsts[-1])
         self.names = sum(entry.names for entry in version.shards)
+        self.version, self.further = version, version.manifest.further
 
     @classmethod
     def mapped(cls, version: IndexVersion, hidden: Ints | None = None) -> "ShardedIndex":
@@ -114,6 +117,20 @@ class ShardedIndex:
         counts: Ints = np.sum(_answers(shard.call(Shard.count, distinct) for shard in self._shards), axis=0)
         return counts[inverse]
 
+    def has_terms_since(self, terms: Ints, update: int) -> Flags:
+        return np.logical_or.reduce(
+            _answers(shard.call(Shard.has_terms_since, terms, update) for shard in self._shards)
+        )
+
+    def name_vectors_since(self, kind: str, update: int) -> Vectors:
+        return dequantise(
+            np.concatenate(_answers(shard.call(Shard.name_codes_since, kind, update) for shard in self._shards))
+        )
+
+    def namesakes_with_values(self, names: Ints, values: Ragged, k: int) -> Hits:
+        answers = _answers(shard.call(Shard.namesakes_with_values, names, values, k) for shard in self._shards)
+        return merge_hits(answers, self._firsts[:-1].tolist())
+
     def search(self, queries: Sequence[TermQuery | VectorQuery]) -> list[Hits]:
         answers = _answers(shard.call(Shard.search, queries) for shard in self._shards)
         return [merge_hits(shard_hits, self._firsts[:-1].tolist()) for shard_hits in zip(*answers, strict=True)]
@@ -128,6 +145,22 @@ class ShardedIndex:
         split = zip(self._shards, self.split(ascending), strict=True)
         tables = _answers(shard.call(Shard.describe, rows, columns) for shard, (_, rows) in split)
         return pa.concat_tables(tables).combine_chunks()
+
+    def rows_of(self, entities: Ints, columns: Sequence[str]) -> pa.Table:
+        """In any order, and with nulls for -1."""
+        distinct, inverse = np.unique(np.maximum(entities, 0), return_inverse=True)
+        return self.describe(distinct, columns).take(pa.array(inverse, mask=entities < 0))
+
+    @cached_property
+    def replacements(self) -> Replacements:
+        hashes, rows = zip(*_answers(shard.call(Shard.replacing) for shard in self._shards), strict=True)
+        numbers = np.concatenate([own + first for own, first in zip(rows, self._firsts, strict=False)])
+        return Replacements.of(np.concatenate(hashes), self.find(np.concatenate(hashes)), numbers)
+
+    def resolve(self, ids: Sequence[str]) -> Ints:
+        """The number of the entity that answers for each id, or -1."""
+        hashes = text_hashes(ids)
+        return self.replacements.of_ids(hashes, self.find(hashes))
 
     def find(self, id_hashes: Ints) -> Ints:
         """The number of each id, or -1."""

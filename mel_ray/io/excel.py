@@ -30,7 +30,13 @@ def _text(cell: Any) -> str:
 
 def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs store a wrong size, which would cut the sheet short.
-    return (Row(number, list(map(_text, cells))) for number, cells in enumerate(sheet.iter_rows(), 1))
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        texts = list(map(_text, cells))
+        values = [
+            text if text[:1] == "0" and text[1:].isdecimal() else cell.value
+            for cell, text in zip(cells, texts, strict=True)
+        ]
+        yield Row(number, texts, values=values)
 
 
 def _table(file: Location, sheets: list[Any], options: ReadOptions) -> Table | None:

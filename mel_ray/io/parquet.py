@@ -18,10 +18,10 @@ _BATCH_ROWS, _BATCH_BYTES = 256, 32 << 20
 _UNNAMED_INDEX = "__index_level_0__"
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Ids turn into floats in a data frame, and into decimals in a database."""
     if isinstance(value, list):
-        return list(map(_plain, value))
+        return list(map(plain, value))
     if isinstance(value, Decimal):
         return int(value) if value == value.to_integral_value() else str(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -29,7 +29,7 @@ def _plain(value: Any) -> Any:
 
 def _values(column: pa.Array) -> list[Any]:
     try:
-        return list(map(_plain, column.to_pylist()))
+        return list(map(plain, column.to_pylist()))
     except (OverflowError, ValueError):
         # Python has no year 0, and no date that is infinity.
         return column.cast(pa.string()).to_pylist()
@@ -71,6 +71,13 @@ def _range_indexes(schema: pa.Schema) -> dict[str, range]:
     }
 
 
+def _holds_values(kind: pa.DataType) -> bool:
+    """Text, numbers and dates can be compared with a document's; vectors, images and structs cannot."""
+    if kind.num_fields:
+        return not pa.types.is_struct(kind) and kind.field(0).type in (pa.string(), pa.large_string())
+    return "binary" not in str(kind)
+
+
 def parquet_records(file: Location, options: ReadOptions) -> Iterator[Record]:
     """A column that the job does not read is never decoded, and is null."""
     origin, number = Origin.of(file, "records"), 0
@@ -80,7 +87,10 @@ def parquet_records(file: Location, options: ReadOptions) -> Iterator[Record]:
         has_id = "id" in map(header_key, stored) or "id" in options.columns
         names = {name: "id" if name == _UNNAMED_INDEX and not has_id else name for name in stored}
         used = options.use_of(names.values()).used
-        columns = [name for name in stored if names[name] in used]
+        further = [
+            field.name for field in reader.schema_arrow if options.kind == "entities" and _holds_values(field.type)
+        ]
+        columns = [name for name in stored if names[name] in used or name in further]
         indexes = {
             name: ids for name, ids in _range_indexes(reader.schema_arrow).items() if len(ids) == metadata.num_rows
         }

@@ -7,8 +7,9 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from mel_ray.errors import BadRecordError, MelRayError
-from mel_ray.records.columns import ReadOptions
+from mel_ray.records.columns import FURTHER, ReadOptions
 from mel_ray.records.documents import MENTION_FIELDS
+from mel_ray.records.excerpts import is_excerpt
 from mel_ray.storage.location import Location, printable
 
 MAX_RECORD_BYTES = 32 << 20
@@ -71,13 +72,13 @@ def _plain(value: Any) -> str:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
 
 
-def decode(record: Record) -> dict[str, Any]:
+def decode(record: Record, exact_numbers: bool = True) -> dict[str, Any]:
     """The record under the user's own column names."""
     if record.fault:
         raise BadRecordError(record.fault)
     try:
         # Fractions stay as written, so that the id 1e3 does not become 1000.0.
-        columns = json.loads(record.content.decode(), parse_float=str)
+        columns = json.loads(record.content.decode(), parse_float=str if exact_numbers else None)
     except UnicodeDecodeError:
         raise BadRecordError(f"it is not UTF-8. {ENCODING_ADVICE}") from None
     except (ValueError, RecursionError) as error:
@@ -90,7 +91,7 @@ def decode(record: Record) -> dict[str, Any]:
 def _generated_id(record: Record, fields: Mapping[str, Any], options: ReadOptions) -> dict[str, str]:
     """For a text file, a table's row, and spaCy's output. Any other document must have an id."""
     origin = record.origin
-    if options.kind == "entities" or "id" in fields or "id" in options.columns:
+    if options.kind == "entities" or "id" in fields or "id" in options.columns or is_excerpt(fields):
         return {}
     if origin.layout == "text":
         return {"id": origin.label}
@@ -100,6 +101,7 @@ def _generated_id(record: Record, fields: Mapping[str, Any], options: ReadOption
 
 def _reject(record: Record, reason: str, fields: dict[str, Any]) -> Reject:
     """With only the fields that the job reads: the others may be private. A record that cannot be split has none."""
+    fields.pop(FURTHER, None)
     for key in ("mentions", "ents"):
         if isinstance(fields.get(key), list):
             fields[key] = [
@@ -117,6 +119,7 @@ def parse_record(
 ) -> Parsed | Reject:
     """Adds the record's column names to `columns`."""
     fields: dict[str, Any] = {}
+    options = options.of_file(record.origin.file)
     try:
         fields = options.select(decoded := decode(record))
         if columns is not None:

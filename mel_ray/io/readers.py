@@ -2,8 +2,8 @@
 
 import codecs
 import io
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -19,10 +19,11 @@ from mel_ray.io.headers import is_header
 from mel_ray.io.json_files import json_records
 from mel_ray.io.parquet import parquet_records
 from mel_ray.io.raw import ENCODING_ADVICE, MAX_RECORD_BYTES, Origin, Parsed, Record, Reject, decode, parse_record
-from mel_ray.io.tables import table_records
+from mel_ray.io.tables import Table, table_records
 from mel_ray.records.columns import ReadOptions
 from mel_ray.records.documents import Document, parse_document
 from mel_ray.records.entities import Entity, parse_entity
+from mel_ray.records.excerpts import is_review
 from mel_ray.records.links import are_links
 from mel_ray.storage.location import Location
 
@@ -45,38 +46,46 @@ def read_lines(file: Location, options: ReadOptions) -> Iterator[str]:
         raise _not_text(file, options, error) from None
 
 
-def _text_file(file: Location, stream: IO[bytes], options: ReadOptions) -> Iterator[Record]:
-    """One document, or a table: Excel's "Unicode text" is UTF-16 with a byte order mark, and tabs."""
+def _text_codec_and_is_table(stream: IO[bytes], options: ReadOptions) -> tuple[str, bool]:
+    """Excel's "Unicode text" is a table in UTF-16, with a byte order mark and tabs."""
     start = stream.peek(1 << 12)[: 1 << 12]  # type: ignore[attr-defined]
     from_excel = start.startswith(codecs.BOM_UTF16_LE)
     codec = "utf-16" if from_excel else _codec(options)
-    first, text = start.decode(codec, "replace").partition("\n")[0], io.TextIOWrapper(stream, codec, newline="")
-    if options.kind == "entities" or ((from_excel or "\t" in first) and is_header(first.split("\t"), options)):
-        yield from table_records(file, delimited_table(file, text, options), options)
-        return
+    first = start.decode(codec, "replace").partition("\n")[0]
+    return codec, options.kind == "entities" or (
+        (from_excel or "\t" in first) and is_header(first.split("\t"), options)
+    )
+
+
+@contextmanager
+def opened(file: Location, options: ReadOptions) -> Iterator[Table | Iterator[Record]]:
+    """A table as its header and rows, and any other file as its records."""
+    form, nothing = format_of(file), iter(())
+    if form == "parquet":
+        yield parquet_records(file, options)
+    elif form == "excel":
+        with excel_table(file, options) as table:
+            yield table or nothing
+    else:
+        with open_bytes(file) as stream:
+            if form == "json":
+                # Undecodable bytes pass through, so that they cost their own line alone.
+                yield json_records(file, io.TextIOWrapper(stream, _codec(options), "surrogateescape"))
+                return
+            codec, is_table = _text_codec_and_is_table(stream, options) if form == "text" else (_codec(options), True)
+            text = io.TextIOWrapper(stream, codec, newline="")
+            yield delimited_table(file, text, options) or nothing if is_table else _document(file, text, options)
+
+
+def _document(file: Location, text: IO[str], options: ReadOptions) -> Iterator[Record]:
     try:
         yield Record.of(Origin.of(file, "text"), 1, {"text": text.read(MAX_RECORD_BYTES + 1)})
     except UnicodeError:
         yield Record(Origin.of(file, "text"), 1, b"", f"it is not {options.encoding} text. {ENCODING_ADVICE}")
 
 
-def _records(file: Location, options: ReadOptions) -> Iterator[Record]:
-    form = format_of(file)
-    if form == "parquet":
-        yield from parquet_records(file, options)
-    elif form == "excel":
-        with excel_table(file, options) as table:
-            yield from table_records(file, table, options)
-    else:
-        with open_bytes(file) as stream:
-            if form == "text":
-                yield from _text_file(file, stream, options)
-            elif form == "json":
-                # Undecodable bytes pass through, so that they cost their own line alone.
-                yield from json_records(file, io.TextIOWrapper(stream, _codec(options), "surrogateescape"))
-            else:
-                text = io.TextIOWrapper(stream, _codec(options), newline="")
-                yield from table_records(file, delimited_table(file, text, options), options)
+def _is_ours(columns: Collection[str], options: ReadOptions) -> bool:
+    return are_links(columns) or (is_review(columns) and not options.labelled)
 
 
 def _is_export(file: Location, options: ReadOptions) -> bool:
@@ -84,13 +93,14 @@ def _is_export(file: Location, options: ReadOptions) -> bool:
     if format_of(file) != "text":
         with suppress(MelRayError):
             plain = ReadOptions(encoding=options.encoding)
-            return any(are_links(decode(record)) for record in islice(_checked_records(file, plain), 1))
+            return any(_is_ours(decode(record), options) for record in islice(_checked_records(file, plain), 1))
     return False
 
 
 def _checked_records(file: Location, options: ReadOptions) -> Iterator[Record]:
     try:
-        yield from _records(file, options)
+        with opened(file, options) as content:
+            yield from table_records(file, content, options) if isinstance(content, Table) else content
     except UnicodeError as error:
         raise _not_text(file, options, error) from None
     except (*DECOMPRESSION_ERRORS, pa.ArrowException) as error:
@@ -99,7 +109,7 @@ def _checked_records(file: Location, options: ReadOptions) -> Iterator[Record]:
 
 def read_records(file: Location, options: ReadOptions) -> Iterator[Record]:
     """An export that was found in a folder of inputs has none."""
-    records = _checked_records(file, options)
+    records = _checked_records(file, options := options.of_file(file.path))
     try:
         first = list(islice(records, 1))
     except TransportError:
@@ -110,7 +120,7 @@ def read_records(file: Location, options: ReadOptions) -> Iterator[Record]:
             raise
         return
     with suppress(BadRecordError):
-        if first and not file.was_named and are_links(decode(first[0])):
+        if first and not file.was_named and _is_ours(decode(first[0]), options):
             return
     yield from first
     yield from records

@@ -1,5 +1,6 @@
 """One pass over input files, a chunk at a time, in any process."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from mel_ray.errors import BadRecordError, MelRayError
 from mel_ray.io.files import find_files
 from mel_ray.io.raw import Record, chunked, decode
 from mel_ray.io.readers import read_records
-from mel_ray.records.columns import ReadOptions
+from mel_ray.records.columns import ReadOptions, names_file
 from mel_ray.records.fields import header_key
 from mel_ray.storage.location import Location
 
@@ -44,6 +45,18 @@ class InputFiles:
 
     def check_first(self) -> None:
         """Reports a wrong header, encoding or column before anything slow starts."""
+        for scope in filter(None, (key.rpartition(":")[0] for key in self.options.columns)):
+            if not any(names_file(scope, file.path) for file in self.files):
+                raise MelRayError(
+                    f"Columns are given for {scope!r}, but no input has that name. Check FILE:FIELD=YOURS."
+                )
+        alike = defaultdict(list)
+        for file in self.files:
+            alike[tuple(self.options.of_file(file.path).columns.items())].append(file)
+        for files in alike.values():
+            InputFiles(files, self.options.of_file(files[0].path))._check_columns()
+
+    def _check_columns(self) -> None:
         keys: set[str] = set()
         columns = self.options.columns
         missing = [*columns.values(), *(column for column in self.options.keep if header_key(column) not in columns)]
@@ -57,7 +70,7 @@ class InputFiles:
         if keys:
             raise MelRayError(
                 f"The first records, from {self.files[0]} on, have no such column as {missing[0]!r}, "
-                f"only {', '.join(sorted(keys))}. Check --column and --keep."
+                f"only {', '.join(sorted(keys))}. Check --column, --keep and --match."
             )
 
 

@@ -15,6 +15,8 @@ class Row(NamedTuple):
     line: int
     cells: Sequence[str]
     fault: str = ""
+    values: Sequence[Any] = ()
+    """A workbook's cells, with their numbers and dates as such."""
 
 
 class Table(NamedTuple):
@@ -73,10 +75,8 @@ def _joined(origin: Origin, group: Iterator[_Parsed], options: ReadOptions) -> I
         yield Record.of(origin, line, first.columns | {"mentions": listed})
 
 
-def table_records(file: Location, table: Table | None, options: ReadOptions) -> Iterator[Record]:
+def table_records(file: Location, table: Table, options: ReadOptions) -> Iterator[Record]:
     """Neighbouring rows with one id and text are one document."""
-    if table is None:
-        return
     origin = Origin.of(file, "table")
     has_text = options.kind == "documents" and {"id", "text"} <= set(options.select(dict.fromkeys(table.header)))
     parsed = (

@@ -52,14 +52,15 @@ def check_output(out: Location, overwrite: bool, inputs: Iterable[Location]) -> 
     check_free(file, overwrite, inputs)
 
 
-def write_records(out: Location, kind: Kind, records: Iterable[dict[str, Any]]) -> int:
+def write_records(out: Location, kind: Kind, records: Iterable[dict[str, Any]], further: Iterable[str] = ()) -> int:
+    schema = pa.schema([*_SCHEMAS[kind], *(pa.field(column, _TEXTS) for column in further)])
     file = _file_for(out)
     count, remaining = 0, iter(records)
     with file.writing() as path:
         if format_of(file) == "parquet":
-            with pq.ParquetWriter(path, _SCHEMAS[kind], compression="zstd") as writer:
+            with pq.ParquetWriter(path, schema, compression="zstd") as writer:
                 while rows := list(islice(remaining, _ROWS_PER_GROUP)):
-                    writer.write_table(pa.Table.from_pylist(rows, _SCHEMAS[kind]))
+                    writer.write_table(pa.Table.from_pylist(rows, schema))
                     count += len(rows)
         else:
             with pa.output_stream(str(path), _CODECS[compression_of(file)], 1 << 20) as lines:

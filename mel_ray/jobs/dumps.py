@@ -15,7 +15,14 @@ _SMALL_DUMP_BYTES = 2 << 20
 def import_wikidata(choose: ChooseExecutor, dump: Location, out: Location, wanted: wikidata.Filter) -> Imported:
     with choose(dump.size() < _SMALL_DUMP_BYTES) as executor:
         converted = executor.map([dump], partial(wikidata.convert, wanted=wanted), read=wikidata.read_chunks)
-        return wikidata.write_entities(converted, out)
+
+        def look_up(ids: set[str]) -> dict[str, str]:
+            """A second pass, since keeping every item's name in the first would take too much memory."""
+            find = partial(wikidata.names_of, ids=ids, languages=wanted.languages)
+            found = executor.map([dump], find, read=wikidata.read_chunks)
+            return {item: name for names in found for item, name in names.items()}
+
+        return wikidata.write_entities(converted, out, wanted.properties, look_up)
 
 
 def import_wikipedia(

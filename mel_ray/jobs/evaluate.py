@@ -1,16 +1,14 @@
 """The evaluate job."""
 
 import logging
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
 
-import numpy as np
 import pyarrow.compute as pc
 
+from mel_ray.evaluation.intervals import comparison, intervals
 from mel_ray.evaluation.outcomes import join
 from mel_ray.evaluation.scores import Scores, score
-from mel_ray.hashes import text_hashes
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.files import find_files
 from mel_ray.io.readers import documents_in
@@ -32,22 +30,19 @@ def _labels(documents: Iterable[Document]) -> list[str]:
     return [label for label in labels if label and label != NIL]
 
 
-def _known_ids(ids: Sequence[str], links: Location, index: ShardedIndex | None) -> set[str]:
-    """Without the index, those that the links name."""
-    if index is not None:
-        return set(compress(ids, index.find(text_hashes(ids)) >= 0))
-    return {entity for batch in read_links(links) for entity in pc.unique(batch["entity_id"]).to_pylist()}
+def _answering_ids(ids: Sequence[str], links: Location, index: ShardedIndex | None) -> dict[str, str]:
+    """For each id that is known, the one that links give for it. Without the index, those that the links name."""
+    if index is None:
+        return {entity: entity for batch in read_links(links) for entity in pc.unique(batch["entity_id"]).to_pylist()}
+    answering = index.rows_of(index.resolve(ids), ["id"])["id"].to_pylist()
+    return {entity: answer for entity, answer in zip(ids, answering, strict=True) if answer}
 
 
-def _with_whole_ids(document: Document, known: Container[str]) -> Document:
+def _with_whole_ids(document: Document, known: Mapping[str, str]) -> Document:
     """A label "90.0" is the id "90", unless the knowledge base has it as it is."""
 
     def whole(label: str | None) -> str | None:
-        return (
-            without_float_ending(label)
-            if label and label not in known and without_float_ending(label) in known
-            else label
-        )
+        return label and (known.get(label) or known.get(without_float_ending(label), label))
 
     mentions = document.mentions and [mention._replace(entity=whole(mention.entity)) for mention in document.mentions]
     return replace(document, mentions=mentions)
@@ -57,9 +52,9 @@ def _texts(index: ShardedIndex | None, ids: list[str]) -> dict[str, str]:
     if index is None:
         log.warning("The report shows entities by id alone: the index that made the links is not there.")
         return {}
-    numbers = index.find(text_hashes(ids))
-    table = index.describe(np.unique(numbers[numbers >= 0]), ("id", "text"))
-    return dict(zip(table["id"].to_pylist(), table["text"].to_pylist(), strict=True))
+    return {
+        row["id"]: row["text"] for row in index.rows_of(index.resolve(ids), ("id", "text")).to_pylist() if row["id"]
+    }
 
 
 def _is_report(file: Location) -> bool:
@@ -76,6 +71,7 @@ def evaluate(
     *,
     precision: float,
     seen: Sequence[str],
+    against: Location | None,
     report: Location | None,
     overwrite: bool,
 ) -> Scores:
@@ -86,12 +82,15 @@ def evaluate(
     documents, version = list(documents_in(files, options)), index_of(links)
     index = ShardedIndex.mapped(version) if version else None
     labels = set(_labels(documents))
-    known = _known_ids(sorted({*labels, *map(without_float_ending, labels)}), links, index)
+    known = _answering_ids(sorted({*labels, *map(without_float_ending, labels)}), links, index)
     documents = [_with_whole_ids(document, known) for document in documents]
     outcomes = join(documents, read_links(links))
     trained_on = set(_labels(_with_whole_ids(document, known) for document in documents_in(seen_files, options)))
     scores = score(outcomes, precision, trained_on if seen else None)
-    unknown = [label for label in _labels(documents) if label not in known]
+    scores["intervals"] = intervals(outcomes, precision)
+    scores["against"] = comparison(outcomes, join(documents, read_links(against))) if against else None
+    answers = set(known.values())
+    unknown = [label for label in _labels(documents) if label not in answers]
     scores["gold_not_in_kb"] = {"mentions": len(unknown), "example": min(unknown, default=None)} if index else None
     if report:
         from mel_ray.evaluation.report import html_report

@@ -1,12 +1,20 @@
 """The index job."""
 
 import logging
+import os
+import tempfile
+from itertools import groupby, islice
+from typing import Any
 
+import numpy as np
+
+from mel_ray.candidates.duplicates import HEADER, likely_duplicates
 from mel_ray.errors import MelRayError, TransportError
 from mel_ray.index.build import affordable_rejects
 from mel_ray.index.chunks import EntityChunk
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.manifest import (
+    DUPLICATES,
     MODELS,
     REJECTS,
     SHARDS,
@@ -16,13 +24,17 @@ from mel_ray.index.manifest import (
     CachedShards,
     IndexManifest,
 )
-from mel_ray.io.raw import write_rejects
+from mel_ray.index.sharded import ShardedIndex
+from mel_ray.io.files import find_files
+from mel_ray.io.frames import rows_of
+from mel_ray.io.raw import Origin, Record, write_rejects
 from mel_ray.io.scans import InputFiles
+from mel_ray.io.sheets import write_sheet
 from mel_ray.jobs.executor import ChooseExecutor, Executor, locally, small_job_bytes
 from mel_ray.jobs.shards import prepare_chunks, write_shards
 from mel_ray.model.folder import Model
 from mel_ray.records.columns import ReadOptions
-from mel_ray.settings import IndexSettings
+from mel_ray.settings import IndexSettings, checked
 from mel_ray.storage.location import Location, fixed_folder, is_temporary, printable
 from mel_ray.storage.locks import only_writer
 from mel_ray.storage.manifests import fingerprint, is_finished
@@ -30,6 +42,7 @@ from mel_ray.storage.owned import OWNED, Owned
 
 log = logging.getLogger(__name__)
 
+_MAX_DUPLICATES = 100_000
 _BEGUN_BY_VERSION_1 = f"{WORK}/build.json"
 
 
@@ -97,7 +110,7 @@ class IndexBuild:
             sorted(manifest.inputs.values()) == sorted(self.inputs.values())
             and manifest.settings == self.choices
             and (manifest.encoder, previous.model().name_model_id) == (model.encoder_id, model.name_model_id)
-            and not (manifest.updates and self.settings.overwrite)
+            and not (self.settings.overwrite and (manifest.updates or manifest.further is None))
         )
 
     def is_done(self) -> bool:
@@ -133,16 +146,28 @@ class IndexBuild:
                 encoder=self.model.encoder_id,
                 **dict(self._shards(executor, owned, chunks)),
             )
+            manifest = manifest.model_copy(update={"duplicates": self._report_duplicates(owned, manifest)})
         manifest.write(place)
         # The version before stays, for jobs that are still reading it.
-        owned.sweep({*manifest.paths(), *(path for path in before if path != REJECTS)})
+        owned.sweep({*manifest.paths(), *(path for path in before if path not in (REJECTS, DUPLICATES))})
         return IndexVersion(place, manifest)
+
+    def _report_duplicates(self, owned: Owned, manifest: IndexManifest) -> int:
+        """Each file, folder or pattern that was named is a source."""
+        if len(named := self.settings.entities) == 1:
+            return 0
+        source_of = {printable(file): n for n, name in enumerate(named) for file in find_files([name], "entities")}
+        sources = np.concatenate([np.full(size, source_of.get(file, 0)) for file, size in manifest.sizes])
+        index = ShardedIndex.mapped(IndexVersion(self.place, manifest))
+        if not (pairs := list(islice(likely_duplicates(index, sources), _MAX_DUPLICATES)) if np.ptp(sources) else []):
+            return 0
+        owned.claim(self.place / DUPLICATES)
+        return write_sheet(self.place / DUPLICATES, HEADER, pairs)
 
     def _shards(self, executor: Executor, owned: Owned, chunks: list[EntityChunk] | None) -> BuiltShards:
         shards, cached = self.place / SHARDS, self._cached_shards()
-        if cached and is_finished(cached):
+        if cached and is_finished(cached) and (built := CachedShards.read(cached).content).further is not None:
             self._save_model(owned)
-            built = CachedShards.read(cached).content
             owned.claim(*(shards / entry.name for entry in built.shards))
             for entry in built.shards:
                 (cached / entry.name).copy_folder_to(shards / entry.name)
@@ -185,6 +210,8 @@ class IndexBuild:
                 executor, owned, chunks, model=self._save_model(owned), settings=self.choices, cache=cache
             ),
             columns=sorted({column for chunk in chunks for column in chunk.columns}),
+            further=sorted({column for chunk in chunks for column in chunk.further}),
+            sizes=[(file, sum(len(chunk.ids) for chunk in own)) for file, own in groupby(chunks, lambda c: c.order[0])],
             unreadable_popularities=sum(chunk.unreadable_popularities for chunk in chunks),
         )
 
@@ -196,3 +223,17 @@ def run_index(settings: IndexSettings, choose: ChooseExecutor = locally) -> Inde
             return IndexVersion.current(build.place)
         with choose(build.is_small()) as executor:
             return build.run(executor)
+
+
+def build_index(entities: Any, out: str | os.PathLike[str], **settings: Any) -> str:
+    """From a table in memory, in this process. `settings` are those of `mel-ray index`. Returns `out`."""
+    # Beside the index and always under one name, so that an edited table counts as the same input.
+    place = Location.of(out)
+    file = (place.parent if place.is_local else Location.of(tempfile.gettempdir())) / f".{place.name}.table.jsonl"
+    try:
+        with file.writing() as path, path.open("wb") as lines:
+            lines.writelines(Record.of(Origin.of(file, "table"), 0, row).content + b"\n" for row in rows_of(entities))
+        run_index(checked(IndexSettings, settings | {"entities": [str(file)], "out": str(place)}))
+    finally:
+        file.delete()
+    return str(place)

@@ -12,23 +12,28 @@ from mel_ray.detection.choice import check_detector
 from mel_ray.errors import MelRayError
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
+from mel_ray.io.files import find_files
 from mel_ray.io.scans import InputFiles
 from mel_ray.jobs.executor import ChooseExecutor, Executor, LocalExecutor, locally, small_job_bytes
 from mel_ray.jobs.index import IndexBuild
+from mel_ray.jobs.part_linker import PartLinker
 from mel_ray.linker import Linker
 from mel_ray.links import version_1
 from mel_ray.links.folder import OWN_INDEX, LinkFolder
 from mel_ray.links.ledger import Ledger
 from mel_ray.links.listing import ListedFile, list_file, stamp_of
 from mel_ray.links.manifest import LinksManifest
-from mel_ray.links.parts import SURVEY, Part, read_parts, rejects_file, totals_of
+from mel_ray.links.parts import Part, read_parts, rejects_file, totals_of
 from mel_ray.links.plan import LinkPlan, Planner
-from mel_ray.links.tasks import PartRecords, link_part, read_task
+from mel_ray.links.tasks import read_task
 from mel_ray.progress import Meter
+from mel_ray.ranking.column_weights import ColumnWeights
 from mel_ray.ranking.survey import MIN_MENTIONS, Survey
 from mel_ray.records.columns import ColumnUse, ReadOptions
+from mel_ray.records.compared import compared_columns
 from mel_ray.records.sample import Sample
-from mel_ray.settings import LinkOptions, LinkSettings
+from mel_ray.review.override_files import read_overrides
+from mel_ray.settings import NO_ENCODER, LinkOptions, LinkSettings
 from mel_ray.storage.location import Location, printable
 from mel_ray.storage.locks import only_writer
 from mel_ray.storage.manifests import JOB, is_finished, read_json, write_json
@@ -38,6 +43,8 @@ log = logging.getLogger(__name__)
 # As stored. One process lists this much in about the time that Ray takes to start.
 _SMALL_LISTING_BYTES = 32 << 20
 _LISTING_BATCHES = 1024
+# After an update, this many NILs are encoded, to find those that a new entity translates.
+_ENCODED_NILS = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +57,8 @@ class LinkSummary:
     changes: Counter[str]
     columns: ColumnUse
     first_rejects: Location | None
+    weights: ColumnWeights
+    overrides: int
     dropped: str
     """The earlier inputs whose links `overwrite` deleted."""
     index: IndexVersion
@@ -71,7 +80,7 @@ class _Worker:
 def _list_batch(
     folder: LinkFolder, sampled: bool, batch: tuple[int, Sequence[Location]]
 ) -> tuple[int, list[ListedFile | Location], Sample | None]:
-    sample = Sample() if sampled else None
+    sample = Sample((), folder.identity["compared"]) if sampled else None
     return batch[0], [list_file(file, folder.read_options, folder.listings, sample) for file in batch[1]], sample
 
 
@@ -82,12 +91,13 @@ class LinkJob:
         self._workers: dict[Executor, _Worker] = {}
         self.out, self._part_bytes = Location.of(settings.out), settings.part_kib << 10
         self.build = IndexBuild(settings.for_index(settings.kb, str(self.out / OWN_INDEX))) if settings.kb else None
-        self.files = self._documents()
+        self.files, self._overrides = self._documents(), read_overrides(settings.overrides)
 
     def _documents(self) -> list[Location]:
         settings = self.settings
-        options = ReadOptions(encoding=settings.encoding, columns=settings.columns, keep=settings.keep)
-        entities = set(self.build.entities.files if self.build else ())
+        keep = [*settings.keep, *settings.match]
+        options = ReadOptions(encoding=settings.encoding, columns=settings.columns, keep=keep)
+        entities = {*(self.build.entities.files if self.build else ()), *find_files(settings.overrides, "documents")}
         found = InputFiles.find(settings.documents, options).files
         files = [file for file in found if not file.is_within(self.out) and (file.was_named or file not in entities)]
         if not files:
@@ -95,7 +105,7 @@ class LinkJob:
         InputFiles(files, options).check_first()
         return files
 
-    def _existing_index(self) -> IndexVersion | None:
+    def existing_index(self) -> IndexVersion | None:
         if self.build is None:
             return IndexVersion.current(Location.of(self.settings.index or ""))
         # A newer release has other shipped weights, but all links of a folder come from the same ones.
@@ -125,33 +135,35 @@ class LinkJob:
             self._workers[executor] = _Worker(index, open_index, self.settings.options())
         return executor, self._workers[executor]
 
-    def _survey(self, index: IndexVersion, sample: Sample, small: bool) -> None:
+    def _survey(self, folder: LinkFolder, index: IndexVersion, sample: Sample, small: bool) -> None:
         """In this process if it may work at all, which is quicker than starting a worker."""
-        if sample.may_hold(MIN_MENTIONS):
+        folder.survey_file.delete()
+        if sample.has_cells or sample.may_hold(MIN_MENTIONS):
             executor, worker = self._worker(small or isinstance(self._executor(True), LocalExecutor), index)
             (survey,) = executor.map_with_model([sample], lambda: worker.linker.survey_sample, calls=1)
-            write_json(self.out / SURVEY, survey.model_dump())
+            write_json(folder.survey_file, survey.model_dump())
 
-    def _link(self, folder: LinkFolder, index: IndexVersion, plan: LinkPlan, small: bool) -> Iterator[Part]:
-        reading, meter = folder.read_options, Meter("mentions linked")
-        executor, worker = self._worker(small, index)
+    def _link(
+        self, folder: LinkFolder, index: IndexVersion, plan: LinkPlan, small: bool, survey: Survey | None, nils: int
+    ) -> Iterator[tuple[Part, int]]:
+        (executor, worker), overrides, meter = self._worker(small, index), self._overrides, Meter("mentions linked")
         self._workers.clear()
-        survey = Survey.read(self.out / SURVEY) if (self.out / SURVEY).exists() else None
+        if overrides.decisions:
+            folder.overrides_file(overrides.fingerprint).write_bytes(overrides.to_json())
 
-        def load() -> Callable[[PartRecords], Part]:
-            linker = worker.linker
-            linker.surveyed = survey or linker.surveyed
-            return lambda part: folder.commit(part.name, link_part(part, reading, linker.detect, linker.link_documents))
+        def load() -> PartLinker:
+            worker.linker.surveyed, worker.linker.overrides = survey, overrides
+            return PartLinker(worker.linker, folder, min(_ENCODED_NILS / max(nils, 1), 1))
 
-        read = partial(read_task, options=reading)
-        for part in executor.map_with_model(plan.tasks, load, read=read, calls=sum(map(len, plan.tasks))):
-            meter.add(totals_of([part])["mentions"])
-            yield part
+        read = partial(read_task, options=folder.read_options)
+        for part, mentions in executor.map_with_model(plan.tasks, load, read=read, calls=sum(map(len, plan.tasks))):
+            meter.add(mentions)
+            yield part, mentions
 
     def _prepare(self) -> tuple[LinkFolder, IndexVersion, bool]:
         """The folder, its index, and whether its links can be kept. Nothing is deleted yet."""
-        settings, index = self.settings, self._existing_index()
-        identity = settings.options().model_dump() | settings.model_dump(include={"encoding", "columns", "survey"})
+        settings, index = self.settings, self.existing_index()
+        identity = settings.options().model_dump() | settings.model_dump(include={"encoding", "survey"})
         identity["index"] = index.manifest.fingerprint if index else self.build and self.build.fingerprint
         folder = LinkFolder(self.out, identity)
         resumes = folder.check(settings.overwrite, self.files, index.manifest.history if index else ())
@@ -160,18 +172,22 @@ class LinkJob:
             index = self.build.run(self._executor(self.build.is_small()))
         index.check()
         index.model().encoder_files()
+        if self._overrides.decisions:
+            self._overrides = self._overrides.resolved(ShardedIndex.mapped(index))
+        compared = compared_columns(index.manifest.further, settings.match, settings.columns) if settings.survey else {}
+        folder = LinkFolder(self.out, identity | {"overrides": self._overrides.fingerprint}).comparing(compared)
         if resumes:
+            folder = folder.as_stored()
             version_1.upgrade(
                 self.out, self.files, folder.read_options, read_json(self.out / JOB)["index"], self._part_bytes
             )
-            folder = folder.with_stored_columns()
         return folder, index, resumes
 
     def run(self) -> LinkSummary:
         folder, index, resumes = self._prepare()
         ledger, parts = (Ledger.read(self.out), read_parts(self.out)) if resumes else (Ledger(), [])
-        planner = Planner(ledger, parts, folder.listings, index.manifest.fingerprint, self._part_bytes)
-        sample = Sample() if self.settings.survey and not resumes else None
+        planner = Planner(ledger, parts, folder.listings, folder.maker, self._part_bytes)
+        sample = Sample((), folder.identity["compared"]) if self.settings.survey and not resumes else None
         listed = self._list(folder, planner.to_list(self.files), sample)
         plan = planner.plan([file for file in listed if isinstance(file, ListedFile)])
         changing = [file for file in listed if isinstance(file, Location)]
@@ -180,11 +196,10 @@ class LinkJob:
             if dropped:
                 log.warning("Deleting the links of %s.", dropped)
             folder.clear()
-            (self.out / SURVEY).delete()
-        small = sum(item.segment.size for item in plan.wanted()) < small_job_bytes(index.model().encoder is not None)
+        small = plan.size < small_job_bytes(index.manifest.encoder != NO_ENCODER)
         if sample is not None:
-            self._survey(index, sample, small)
-        fresh: list[Part] = []
+            self._survey(folder, index, sample, small)
+        survey, new_mentions = Survey.read(folder.survey_file) if folder.survey_file.exists() else None, 0
         if (
             resumes
             and plan.ledger == ledger
@@ -194,7 +209,8 @@ class LinkJob:
             manifest = LinksManifest.read(self.out)
         else:
             parts = folder.begin(plan.ledger, parts)
-            fresh = list(self._link(folder, index, plan, small)) if plan.tasks else []
+            done = list(self._link(folder, index, plan, small, survey, totals_of(parts)["nil"])) if plan.tasks else []
+            fresh, new_mentions = [part for part, _ in done], sum(mentions for _, mentions in done)
             stamps = {item.file: item.stamp for item in plan.wanted()}
             if changing := changing + [file for file, stamp in stamps.items() if stamp_of(file) != stamp]:
                 raise MelRayError(
@@ -208,11 +224,13 @@ class LinkJob:
         )
         return LinkSummary(
             totals=Counter(manifest.counts),
-            new_mentions=totals_of(fresh)["mentions"] if plan.tasks else None,
+            new_mentions=new_mentions if plan.tasks else None,
             seconds=time.time() - self._started,
             changes=plan.changes,
             columns=folder.read_options.use_of({column for known in plan.ledger.inputs for column in known.columns}),
             first_rejects=rejects_file(self.out, rejected[0][1]) if rejected else None,
+            weights=survey.weights if survey else ColumnWeights(),
+            overrides=len(self._overrides.decisions),
             dropped=dropped,
             index=index,
         )

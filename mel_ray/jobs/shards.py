@@ -19,8 +19,8 @@ from mel_ray.storage.owned import Owned
 log = logging.getLogger(__name__)
 
 
-def prepare_chunks(executor: Executor, entities: InputFiles, work: Location) -> list[EntityChunk]:
-    found = scan(executor, entities, partial(prepare_chunk, options=entities.options, work=work))
+def prepare_chunks(executor: Executor, entities: InputFiles, work: Location, update: int = 0) -> list[EntityChunk]:
+    found = scan(executor, entities, partial(prepare_chunk, options=entities.options, work=work, update=update))
     chunks = sorted(found, key=lambda chunk: chunk.order)
     refuse_repeated_ids(chunks)
     return chunks

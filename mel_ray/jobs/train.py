@@ -1,6 +1,7 @@
 """The train job: the encoder, an index with it, then the ranker on documents that the encoder did not see."""
 
 import tempfile
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -36,15 +37,16 @@ from mel_ray.training.dev import DevCheck
 from mel_ray.training.encoder.corpus import Detect, prepare
 from mel_ray.training.encoder.loop import EncoderTask, batch_rows
 from mel_ray.training.encoder.metrics import MetricsLogger, by_language
-from mel_ray.training.labels import sample_documents, tally, usable_labels
+from mel_ray.training.labels import Tally, sample_documents, tally, usable_labels
 from mel_ray.training.name_model.refit import learn_known_names, learn_target_spellings
+from mel_ray.training.ranker.checks import are_corrections
 from mel_ray.training.ranker.refit import read_labels, refit_ranker, relabelled
 
 _TENSORBOARD = "tensorboard"
 _HELD_OUT = 0.2
 # With fewer labelled documents or mentions, a fifth would be too few for the ranker and be missed by the encoder.
 _MIN_TO_HOLD_OUT = {"documents": 50, "mentions": 500}
-_DEV_LABELS = 6000
+_DEV_LABELS, _LABELS_TO_JUDGE = 6000, 2000
 # Dev may lack the languages that gain from new spellings, and then shows nothing but noise.
 _DEV_NOISE = 0.003
 _TARGET_CHARACTERS = 10_000_000
@@ -56,6 +58,7 @@ _DECIDING_SETTINGS = {
     "name_model_steps",
     "learn_spellings",
     "learn_detector",
+    "labels",
     "precision",
     "encoding",
     "columns",
@@ -135,6 +138,15 @@ class TrainJob:
         self.chunks = None if settings.ranker_only else prepare_chunks(self.executor, self.kb, self.run)
         affordable_rejects(self.chunks or [], settings.max_rejected)
         usable = counted.labels_among(self.labelled)
+        if self._are_corrections(usable + counted.labels[NIL]):
+            model = self._with_corrections(scratch / "priors")
+        else:
+            model = self._trained(counted, in_dev, scratch)
+        model.save(self.out, training=self.identity, report=self.report)
+        owned.sweep()
+
+    def _trained(self, counted: Tally, in_dev: Tally, scratch: Path) -> Model:
+        settings, scan, usable = self.settings, self.scan, counted.labels_among(self.labelled)
         share, model = min(1.0, settings.ranker_mentions / (usable + counted.labels[NIL])), self.base
         if not settings.ranker_only:
             enough = usable >= _MIN_TO_HOLD_OUT["mentions"] and counted.records >= _MIN_TO_HOLD_OUT["documents"]
@@ -156,8 +168,7 @@ class TrainJob:
             model = self._adapt_detector(model, counted.characters, scratch / "detector")
         if retrained:
             self.check.compare(self.base, model)
-        model.save(self.out, training=self.identity, report=self.report)
-        owned.sweep()
+        return model
 
     def _index(self, model: Model) -> IndexVersion:
         """One for each encoder and name model, which are all that its shards depend on."""
@@ -235,11 +246,38 @@ class TrainJob:
         scan, known = self.scan, frozenset(self.labelled)
         counts, documents = read_labels(scan, self.train, known, share)
         documents = documents or read_labels(scan, self.train, known, 1)[1][:1]
-        refit_ranker(model, self._index(model), documents, counts, self.settings).save(scratch / "ranker")
         priors = Priors.of(counts)
         assert priors is not None
         priors.save(scratch / "priors")
-        return self.check.better("Ranker", model, replace(model, ranker=scratch / "ranker", priors=scratch / "priors"))
+        ranker, held_out = refit_ranker(model, self._index(model), documents, counts, self.settings)
+        ranker.save(scratch / "ranker")
+        refitted = replace(model, ranker=scratch / "ranker", priors=scratch / "priors")
+        if held_out is None:
+            return self.check.better("Ranker", model, refitted)
+        self.report.append(
+            f"Ranker: accuracy on {held_out.start.labels:,.0f} held-out labels is {held_out.refitted.accuracy:.3f}, "
+            f"and was {held_out.start.accuracy:.3f} before."
+            + ("" if held_out.is_better else " The model keeps the ranker that it had.")
+        )
+        return refitted if held_out.is_better else model
+
+    def _are_corrections(self, labels: int) -> bool:
+        if self.settings.labels != "auto" or self.dev.files:
+            return self.settings.labels == "corrections"
+        _, documents = read_labels(self.scan, self.train, frozenset(self.labelled), _LABELS_TO_JUDGE / labels)
+        return bool(documents) and are_corrections(lambda: self._linker(self.base), documents)
+
+    def _with_corrections(self, file: Path) -> Model:
+        self.report.append(
+            "These labels look picked for being wrong or doubtful, and a ranker that is fitted to such labels learns "
+            "to doubt right links. So the model only remembers what each of these texts meant. To make them hold, "
+            "use `link --overrides`. If they are a fair sample, add --set labels=sample."
+        )
+        counts, _ = read_labels(self.scan, self.train, frozenset(self.labelled), 0)
+        priors = Priors.of(counts + (Priors.load(self.base.priors).counts() if self.base.priors else Counter()))
+        assert priors is not None
+        priors.save(file)
+        return replace(self.base, priors=file)
 
     def _adapt_detector(self, model: Model, characters: int, file: Path) -> Model:
         documents = sample_documents(self.scan, self.train, MAX_CHARACTERS / max(characters, 1))

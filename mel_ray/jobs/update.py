@@ -56,8 +56,7 @@ def _without(index: IndexVersion, sharded: ShardedIndex, owned: Owned, numbers: 
 def _is_new(chunk: EntityChunk, sharded: ShardedIndex) -> NDArray[np.bool_]:
     """Which of a chunk's entities the index does not hold exactly so."""
     numbers = sharded.find(chunk.ids)
-    distinct, inverse = np.unique(np.maximum(numbers, 0), return_inverse=True)
-    held = sharded.describe(distinct, ["content_hash"])["content_hash"].to_numpy()[inverse]
+    held = sharded.rows_of(np.maximum(numbers, 0), ["content_hash"])["content_hash"].to_numpy()
     new: NDArray[np.bool_] = (numbers < 0) | (held != read_table(chunk.table)["content_hash"].to_numpy())
     return new
 
@@ -120,6 +119,8 @@ def _apply(
         raise MelRayError(f"{index.place} was changed by another command meanwhile. Run this one again.")
     version = fingerprint(manifest.fingerprint, [(entry.name, entry.removed) for entry in shards])
     news = {"fingerprint": version, "shards": shards, "entities": changes.entities, "updates": manifest.updates + 1}
+    if further := {column for chunk in chunks for column in chunk.further}:
+        news["further"] = sorted(further.union(manifest.further or ()))
     manifest.model_copy(update=news | {"history": [*manifest.history, manifest.fingerprint]}).write(index.place)
     return changes
 
@@ -136,7 +137,7 @@ def update_index(
         owned = Owned(place, index.manifest.paths())
         owned.claim(work := place / WORK / uuid.uuid4().hex)
         try:
-            chunks = prepare_chunks(LocalExecutor(), entities, work)
+            chunks = prepare_chunks(LocalExecutor(), entities, work, index.manifest.updates + 1)
             if rejects := [reject for chunk in chunks for reject in chunk.rejects]:
                 raise MelRayError(f"{rejects[0]}. Nothing was changed.")
             changes = _apply(index, owned, chunks, list(dict.fromkeys(remove)), work)

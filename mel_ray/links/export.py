@@ -1,55 +1,57 @@
-"""Links as one JSON Lines, CSV, TSV or TAC answer file."""
+"""Links as one file: every row, or counts by entity."""
 
 import csv
-import json
-import re
+from collections import Counter
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
-from mel_ray.errors import MelRayError
-from mel_ray.links.reading import link_columns, read_links
+import pyarrow as pa
+
+from mel_ray.io.sheets import FORMS, form_of, write_sheet
+from mel_ray.links.reading import read_links, schema_of
 from mel_ray.records.fields import NIL
 from mel_ray.storage.location import Location
 
 Row = dict[str, Any]
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
+_BY_ENTITY = pa.schema(
+    {"entity_id": pa.string(), "entity_name": pa.string(), "mentions": pa.int64(), "documents": pa.int64()}
+)
+
+
+def at_least(row: Row, min_confidence: float) -> Row:
+    if row["entity_id"] != NIL and row["confidence"] < min_confidence:
+        return row | {"entity_id": NIL, "entity_name": None, "confidence": row["nil_score"]}
+    return row
 
 
 def _rows(links: Location, min_confidence: float) -> Iterator[Row]:
-    for row in (row for batch in read_links(links, "confidence", "nil_score") for row in batch.to_pylist()):
-        if row["entity_id"] != NIL and row["confidence"] < min_confidence:
-            row |= {"entity_id": NIL, "entity_name": None, "confidence": row["nil_score"]}
-        yield row
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, list):
-        return json.dumps(value, ensure_ascii=False)
-    # A spreadsheet would run such text as a formula. A plain number may be an id, which must still join.
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
-
-
-def _write(links: Location, min_confidence: float, file: IO[str], form: str) -> int:
-    table = csv.writer(file, delimiter="," if form == "csv" else "\t", lineterminator="\n" if form == "tab" else "\r\n")
-    count = 0
-    for count, row in enumerate(_rows(links, min_confidence), 1):
-        if form == "jsonl":
-            file.write(json.dumps(row, ensure_ascii=False) + "\n")
-        elif form == "tab":
-            table.writerow([row["doc_id"], row["entity_id"], f"{row['confidence']:.4f}"])
-        else:
-            table.writerows([map(_cell, row), map(_cell, row.values())] if count == 1 else [map(_cell, row.values())])
-    if not count and form in ("csv", "tsv"):
-        table.writerow(map(_cell, link_columns(links)))
-    return count
+    batches = read_links(links, "confidence", "nil_score")
+    return (at_least(row, min_confidence) for batch in batches for row in batch.to_pylist())
 
 
 def export_links(links: Location, out: Location, min_confidence: float) -> int:
-    form = out.name.rpartition(".")[2].lower()
-    if form not in ("jsonl", "csv", "tsv", "tab"):
-        raise MelRayError(f"Cannot tell the format of {out}. Its name must end in .jsonl, .csv, .tsv or .tab.")
-    # Without a BOM, Excel misreads every name that is not ASCII.
-    encoding = "utf-8-sig" if form in ("csv", "tsv") else "utf-8"
-    with out.writing() as path, path.open("w", encoding=encoding, newline="") as file:
-        return _write(links, min_confidence, file, form)
+    rows = _rows(links, min_confidence)
+    if form_of(out, (*FORMS, "tab")) != "tab":
+        schema = schema_of(links)
+        return write_sheet(out, schema, ([row.get(name) for name in schema.names] for row in rows))
+    count = 0
+    with out.writing() as path, path.open("w", encoding="utf-8", newline="") as file:
+        answers = csv.writer(file, delimiter="\t", lineterminator="\n")
+        for count, row in enumerate(rows, 1):  # noqa: B007
+            answers.writerow([row["doc_id"], row["entity_id"], f"{row['confidence']:.4f}"])
+    return count
+
+
+def export_counts(links: Location, out: Location, min_confidence: float) -> int:
+    """The most mentioned first. A document's rows stand together, so an entity need remember only its latest."""
+    form_of(out)
+    mentions: Counter[str] = Counter()
+    documents: Counter[str] = Counter()
+    latest: dict[str, tuple[str, str | None]] = {}
+    for row in _rows(links, min_confidence):
+        if (entity := row["entity_id"]) != NIL:
+            mentions[entity] += 1
+            documents[entity] += entity not in latest or latest[entity][0] != row["doc_id"]
+            latest[entity] = row["doc_id"], row.get("entity_name")
+    ranked = sorted(mentions, key=lambda entity: (-mentions[entity], entity))
+    return write_sheet(out, _BY_ENTITY, ([one, latest[one][1], mentions[one], documents[one]] for one in ranked))

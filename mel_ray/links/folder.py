@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,10 +19,12 @@ from mel_ray.links.parts import (
     OLD_FOOTERS,
     PART_NAME,
     REJECTS,
+    SURVEY,
+    Maker,
     Part,
-    columns_of,
     read_parts,
     rejects_file,
+    stored_schema,
     totals_of,
     without_segments,
     write_part,
@@ -39,8 +41,13 @@ log = logging.getLogger(__name__)
 OWN_INDEX = "_index"
 # Even a folder without links is a table with their columns.
 _EMPTY_PART = f"part-{0:016d}-{0:06d}.parquet"
-_LISTING_NAME = re.compile(r"[0-9a-f]{16}\.listing\.npy")
+_OWN_FILE = re.compile(r"[0-9a-f]{16}\.(listing\.npy|overrides\.json)")
 _MAX_IDS_COMPARED = 20_000_000
+
+
+def read_options_of(identity: Mapping[str, Any]) -> ReadOptions:
+    keep = [*identity["keep"], *identity.get("compared", ())]
+    return ReadOptions(encoding=identity["encoding"], columns=identity["columns"], keep=keep)
 
 
 def labels_in(place: Location) -> dict[str, str]:
@@ -58,9 +65,25 @@ class LinkFolder:
     columns: list[str] | None = None
     """Those that its parts have. A folder of version 1 lacks some, and all its parts must agree."""
 
-    def with_stored_columns(self) -> "LinkFolder":
-        names = self._part_names()
-        return replace(self, columns=columns_of(self.place / names[0])) if names else self
+    def comparing(self, compared: dict[str, str]) -> "LinkFolder":
+        """With the documents' columns that it reads in order to compare them, each with the entities'."""
+        return replace(self, identity=self.identity | {"compared": compared})
+
+    def as_stored(self) -> "LinkFolder":
+        """Which columns it reads and writes was settled when it began."""
+        names, folder = self._part_names(), self.comparing(read_json(self.place / JOB).get("compared", {}))
+        return replace(folder, columns=stored_schema(self.place / names[0]).names) if names else folder
+
+    @property
+    def maker(self) -> str:
+        return str(Maker(self.identity["index"], self.identity["overrides"]))
+
+    @property
+    def survey_file(self) -> Location:
+        return self.place / SURVEY
+
+    def overrides_file(self, fingerprint: str) -> Location:
+        return self.place / INPUTS / f"{fingerprint}.overrides.json"
 
     @property
     def listings(self) -> ListingStore:
@@ -68,7 +91,7 @@ class LinkFolder:
 
     @property
     def read_options(self) -> ReadOptions:
-        return ReadOptions(**{key: self.identity[key] for key in ("encoding", "columns", "keep")})
+        return read_options_of(self.identity)
 
     def _part_names(self) -> list[str]:
         return list(filter(PART_NAME.fullmatch, self.place.names()))
@@ -95,7 +118,7 @@ class LinkFolder:
         stored = read_json(self.place / JOB)
         if stored.get("index") in index_history:
             del stored["index"]
-        changed = differences(stored, self.identity)
+        changed = differences(stored, {key: value for key, value in self.identity.items() if key != "overrides"})
         if changed and self._part_names():
             unnamed = self.unnamed_inputs(named)
             raise MelRayError(
@@ -119,6 +142,7 @@ class LinkFolder:
         for part in read_parts(self.place):
             (self.place / part.name).delete()
         (self.place / OLD_FOOTERS).delete()
+        self.survey_file.delete()
         Ledger.file_in(self.place).delete()
 
     def begin(self, ledger: Ledger, parts: Sequence[Part]) -> list[Part]:
@@ -143,8 +167,7 @@ class LinkFolder:
         self._check_ours()
         for key, rejects in linked.rejects.items():
             write_rejects(rejects_file(self.place, key), rejects)
-        links = linked.links.select(self.columns or linked.links.column_names)
-        write_part(self.place, part := Part(name, self.identity["index"], linked.counts), links)
+        write_part(self.place, part := Part(name, self.maker, linked.counts), linked.links)
         return part
 
     def _repeated_ids(self, inputs: Sequence[Input]) -> int:
@@ -165,7 +188,7 @@ class LinkFolder:
         # Where there is no lock, two jobs may have put one segment into different parts.
         seen: set[str] = set()
         distinct = []
-        for part in sorted(parts, key=lambda part: (part.made_by != self.identity["index"], part.name)):
+        for part in sorted(parts, key=lambda part: (part.made_by != self.maker, part.name)):
             distinct.append(without_segments(self.place, part, seen))
             seen.update(part.segments)
         if not seen:
@@ -173,9 +196,10 @@ class LinkFolder:
         for folder in (self.place, self.place / INPUTS, self.place / REJECTS):
             folder.delete_leftovers(before=started)
         in_use = {known.listing for known in ledger.inputs}
-        for name in set(filter(_LISTING_NAME.fullmatch, self.listings.folder.names())) - in_use:
+        in_use |= {self.overrides_file(Maker.of(part.made_by).overrides).name for part in distinct}
+        for name in set(filter(_OWN_FILE.fullmatch, self.listings.folder.names())) - in_use:
             (self.listings.folder / name).delete()
-        outdated = totals_of([part for part in distinct if part.made_by != self.identity["index"]])["mentions"]
+        outdated = totals_of([part for part in distinct if part.made_by != self.maker])["mentions"]
         counts = dict(totals_of(distinct), repeated_ids=self._repeated_ids(ledger.inputs), outdated=outdated)
         manifest = LinksManifest(settings=self.identity, index=printable(index), counts=counts)
         manifest.write(self.place)

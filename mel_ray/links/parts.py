@@ -29,10 +29,25 @@ _PARALLEL_READS = 16
 Counts = dict[str, int]
 
 
+class Maker(NamedTuple):
+    """The fingerprints of what a part's links were made with, and that may change while the folder lives."""
+
+    version: str
+    """Of the index."""
+    overrides: str = ""
+
+    @classmethod
+    def of(cls, made_by: str) -> "Maker":
+        return cls(*made_by.split("+"))
+
+    def __str__(self) -> str:
+        return "+".join(filter(None, self))
+
+
 class Part(NamedTuple):
     name: str
     made_by: str
-    """The fingerprint of the index that made its links."""
+    """Its `Maker`."""
     segments: dict[str, Counts]
     """By their hashes, in the order of their rows."""
 
@@ -70,8 +85,8 @@ def read_rows(file: Location) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(file.read_bytes())).read()
 
 
-def columns_of(file: Location) -> list[str]:
-    return _metadata(file).schema.to_arrow_schema().names
+def stored_schema(file: Location) -> pa.Schema:
+    return _metadata(file).schema.to_arrow_schema().remove_metadata()
 
 
 def read_footer(file: Location, key: bytes) -> Any:

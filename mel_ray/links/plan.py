@@ -24,15 +24,21 @@ class LinkPlan:
     changes: Counter[str]
     """How many files are new, changed, moved or only touched."""
 
+    @property
+    def size(self) -> int:
+        """Of its records, in bytes. Of a part that is only brought up to date, few are linked."""
+        plans = (plan for task in self.tasks for plan in task)
+        return sum(item.segment.size // (10 if plan.made_by else 1) for plan in plans for item in plan.wanted)
+
     def wanted(self) -> list[Wanted]:
         return [item for task in self.tasks for plan in task for item in plan.wanted]
 
 
 class Planner:
-    def __init__(self, ledger: Ledger, parts: Sequence[Part], store: ListingStore, index: str, part_bytes: int) -> None:
-        self._ledger, self._parts, self._store, self._index, self._part_bytes = ledger, parts, store, index, part_bytes
+    def __init__(self, ledger: Ledger, parts: Sequence[Part], store: ListingStore, maker: str, part_bytes: int) -> None:
+        self._ledger, self._parts, self._store, self._part_bytes = ledger, parts, store, part_bytes
         self._held = {key for part in parts for key in part.segments}
-        self._current = {key for part in parts if part.made_by == index for key in part.segments}
+        self._current = {key for part in parts if part.made_by == maker for key in part.segments}
         self._stamp = cache(stamp_of)
 
     def _is_readable(self, known: Input) -> bool:
@@ -81,9 +87,9 @@ class Planner:
             for segment in known.segments
             if segment.hash not in self._current and known.stamp and (known.uri in fresh or self._is_readable(known))
         }
-        # After an update, a part is replaced under its own name, so that its rows are never missing or there twice.
+        # After a change, a part is replaced under its own name, so that its rows are never missing or there twice.
         again = [
-            PartPlan(part.name, [wanted.pop(key) for key in part.segments])
+            PartPlan(part.name, [wanted.pop(key) for key in part.segments], part.made_by)
             for part in self._parts
             if part.segments and part.segments.keys() <= wanted.keys()
         ]

@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 
 from mel_ray.errors import MelRayError
 from mel_ray.index.folder import IndexVersion
-from mel_ray.links.folder import labels_in
+from mel_ray.io.scans import InputFiles
+from mel_ray.links.folder import labels_in, read_options_of
 from mel_ray.links.manifest import LinksManifest
-from mel_ray.links.parts import PART_NAME, columns_of
+from mel_ray.links.parts import PART_NAME, stored_schema
 from mel_ray.storage.location import Location, is_hidden
 from mel_ray.storage.manifests import JOB, is_finished
 
@@ -38,6 +39,12 @@ def as_linked(files: Sequence[Location], place: Location) -> list[Location]:
     return [replace(file, found_as=labels.get(str(file), file.found_as)) for file in files]
 
 
+def inputs_of(links: Location) -> InputFiles:
+    """The files that a links folder took in, and how it read them. Some may be gone."""
+    options = read_options_of(LinksManifest.read(links).settings)
+    return InputFiles([replace(Location.of(uri), found_as=label) for uri, label in labels_in(links).items()], options)
+
+
 def index_of(links: Location) -> IndexVersion | None:
     """The index that made the links, if it is still there."""
     with suppress(MelRayError):
@@ -51,8 +58,8 @@ def sources_of(links: Location) -> list[Location]:
     return [links, *map(Location.of, uris), *([index.place, *map(Location.of, index.manifest.inputs)] if index else [])]
 
 
-def link_columns(place: Location) -> list[str]:
-    return columns_of(_files(place)[0])
+def schema_of(place: Location) -> pa.Schema:
+    return stored_schema(_files(place)[0])
 
 
 def read_links(place: Location, *needed: str) -> Iterator[pa.RecordBatch]:

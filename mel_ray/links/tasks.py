@@ -32,6 +32,8 @@ class Wanted(NamedTuple):
 class PartPlan(NamedTuple):
     name: str
     wanted: list[Wanted]
+    made_by: str = ""
+    """If the part is there already."""
 
 
 Task = list[PartPlan]
@@ -41,12 +43,21 @@ Task = list[PartPlan]
 class PartRecords(NamedTuple):
     name: str
     segments: dict[str, list[Record]]
+    made_by: str
+
+
+class Linked(NamedTuple):
+    links: pa.Table
+    rows: list[int]
+    """How many each document has."""
+    new_mentions: int
 
 
 class LinkedPart(NamedTuple):
     links: pa.Table
     counts: dict[str, Counts]
     rejects: dict[str, list[Reject]]
+    new_mentions: int
 
 
 def pack(wanted: Sequence[Wanted], part_bytes: int) -> Iterator[PartPlan]:
@@ -91,20 +102,19 @@ def read_task(task: Task, options: ReadOptions) -> Iterator[PartRecords]:
             if stamp_of(item.file) == item.stamp:
                 segments[item.segment.hash] = read
         if len(segments) == len(plan.wanted):
-            yield PartRecords(plan.name, segments)
+            yield PartRecords(plan.name, segments, plan.made_by)
 
 
 def link_part(
     part: PartRecords,
     options: ReadOptions,
-    detect: Callable[[Sequence[Document]], list[Document]],
-    link: Callable[[Sequence[Document]], pa.Table],
+    link: Callable[[Sequence[Document]], Linked],
 ) -> LinkedPart:
     """Only a bad record is a reject. Any error in linking fails the whole part, which a rerun then redoes."""
     parse = partial(parse_document, keep=options.keep)
     parsed = {key: parse_records(records, parse, options) for key, records in part.segments.items()}
-    documents = detect([document for good, _ in parsed.values() for _, document in good])
-    links, mentions = link(documents), (len(document.mentions or ()) for document in documents)
+    linked = link([document for good, _ in parsed.values() for _, document in good])
+    links, mentions = linked.links, iter(linked.rows)
     counts, first_row = {}, 0
     for key, (good, rejects) in parsed.items():
         rows = list(islice(mentions, len(good)))
@@ -113,4 +123,6 @@ def link_part(
             links.slice(first_row, sum(rows)), linked=len(good) - empty, empty=empty, rejected=len(rejects)
         )
         first_row += sum(rows)
-    return LinkedPart(links, counts, {key: rejects for key, (_, rejects) in parsed.items() if rejects})
+    return LinkedPart(
+        links, counts, {key: rejects for key, (_, rejects) in parsed.items() if rejects}, linked.new_mentions
+    )

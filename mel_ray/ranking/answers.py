@@ -1,6 +1,7 @@
 """From probabilities to link rows."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +9,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mel_ray.candidates.batch import Candidates
-from mel_ray.ragged import Ints, offsets_of
-from mel_ray.ranking.passes import Probabilities
+from mel_ray.ragged import Floats, Ints, offsets_of
 from mel_ray.records.fields import NIL
 from mel_ray.records.links import CANDIDATE, link_schema
+
+
+class Probabilities(NamedTuple):
+    pairs: Floats
+    nil: Floats
 
 
 def _winners(candidates: Candidates, wins: NDArray[np.bool_]) -> pa.Array:
@@ -48,6 +53,7 @@ def link_rows(candidates: Candidates, probabilities: Probabilities, top_k: int, 
         probabilities.nil,
         ids.take(by_name),
         [mention.type or None for mention in candidates.mentions],
+        np.zeros(len(located), bool),
         *([document.kept_for(mention).get(column) for document, mention in located] for column in dict.fromkeys(keep)),
     ]
     return pa.table(columns, schema=link_schema(keep))

@@ -10,6 +10,7 @@ from mel_ray.candidates.batch import Candidates
 from mel_ray.candidates.contexts import ContextVectors
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.ragged import Flags, Floats, Ints, offsets_of, row_maxima
+from mel_ray.ranking.answers import Probabilities
 from mel_ray.ranking.features.columns import Features, named
 from mel_ray.ranking.features.groups import RERANK, compute
 from mel_ray.ranking.features.open_pairs import OpenPairs
@@ -48,16 +49,12 @@ class RerankInputs(NamedTuple):
     chosen: Ints
     """The positions of the open pairs."""
     features: Features
+    contexts: ContextVectors | None
 
     @property
     def start(self) -> Scores:
         scores = self.first.log_probabilities
         return Scores(scores.pairs[self.chosen], scores.others)
-
-
-class Probabilities(NamedTuple):
-    pairs: Floats
-    nil: Floats
 
 
 def first_pass(candidates: Candidates, features: Features, network: Network) -> FirstPass:
@@ -94,7 +91,7 @@ def rerank_inputs(
         named("first", {"nil": first.log_probabilities.others[:, NIL_COLUMN].exp().numpy()}),
     )
     of_document = compute(RERANK, OpenPairs(candidates, index, chosen, probability[chosen], contexts), groups)
-    return RerankInputs(first, chosen, first.features.of_pairs(chosen) | of_document | of_first_pass)
+    return RerankInputs(first, chosen, first.features.of_pairs(chosen) | of_document | of_first_pass, contexts)
 
 
 def rerank(candidates: Candidates, ranker: Ranker, given: RerankInputs, survey: Survey) -> Probabilities:

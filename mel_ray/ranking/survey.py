@@ -1,7 +1,7 @@
-"""What a sample of the corpus says, without labels: its share of NILs, and which entities are frequent in it."""
+"""What a sample of the corpus says, without labels: its share of NILs, its frequent entities, its columns' worth."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from mel_ray.errors import MelRayError
 from mel_ray.hashes import text_hashes
 from mel_ray.names.keys import native_key
 from mel_ray.ragged import Floats, Ints
-from mel_ray.ranking.nil_rate import Margins, SurveyedMentions, estimated_shift, shift_that_meets
+from mel_ray.ranking.column_weights import ColumnWeights
 from mel_ray.ranking.ranker import Ranker
 from mel_ray.storage.location import Location
 from mel_ray.storage.manifests import Stored, read_json
@@ -32,11 +32,22 @@ class Survey(Stored):
     """Added to NIL's logit."""
     entities: dict[str, dict[str, float]]
     """By entity id and match key: in how many documents the one is expected to be written as the other."""
+    weights: ColumnWeights = ColumnWeights()
+
+    @property
+    def stated_nil_factor(self) -> float:
+        return 1.0 if self.nil_rate is None else math.exp(self.nil_shift)
 
     @classmethod
-    def blank(cls, ranker: Ranker, nil_rate: float | None = None) -> "Survey":
-        """Knows nothing of the corpus."""
-        return cls(mentions=0, nil_rate=nil_rate, nil_shift=ranker.nil_shift(nil_rate), entities={})
+    def blank(cls, ranker: Ranker, nil_rate: float | None = None, weights: ColumnWeights | None = None) -> "Survey":
+        """Knows nothing of the corpus's mentions."""
+        return cls(
+            mentions=0,
+            nil_rate=nil_rate,
+            nil_shift=ranker.nil_shift(nil_rate),
+            entities={},
+            weights=weights or ColumnWeights(),
+        )
 
     @classmethod
     def read(cls, file: Location) -> "Survey":
@@ -60,7 +71,7 @@ class Survey(Stored):
         return np.multiply(_PRIOR_POWER, np.log1p(2 * counts), dtype=np.float32)
 
 
-def _entity_counts(links: pa.Table) -> dict[str, dict[str, float]]:
+def entity_counts(links: pa.Table) -> dict[str, dict[str, float]]:
     in_documents = {
         (row["entity_id"], native_key(row["mention"]), row["doc_id"]): row["confidence"]
         for row in links.select(["entity_id", "entity_name", "mention", "doc_id", "confidence"]).to_pylist()
@@ -70,16 +81,3 @@ def _entity_counts(links: pa.Table) -> dict[str, dict[str, float]]:
     for (entity, key, _), confidence in in_documents.items():
         counts[entity][key] += confidence
     return {entity: {key: round(count, 2) for key, count in keys.items()} for entity, keys in counts.items()}
-
-
-def survey_of(
-    links: pa.Table, copies: Sequence[int], margins: Margins, ranker: Ranker, nil_rate: float | None
-) -> Survey:
-    """`links` are the sample's, made with a blank survey. `copies` has a count for each row."""
-    mentions, shift = SurveyedMentions.of(links, copies), ranker.nil_shift(nil_rate)
-    if nil_rate:
-        shift = shift_that_meets(mentions, nil_rate)
-    elif nil_rate is None and ranker.carries_over:
-        shift = estimated_shift(mentions, margins, ranker.nil_rate)
-    entities = _entity_counts(links) if ranker.carries_over else {}
-    return Survey(mentions=len(links), nil_rate=nil_rate, nil_shift=shift, entities=entities)

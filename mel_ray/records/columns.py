@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +14,9 @@ Kind = Literal["documents", "entities"]
 
 ALIAS_COLUMNS = ("alias", "synonyms", "synonym", "aka", "alt_names", "alternate_names", "alternative_names")
 OFFSET_COLUMNS = {"start": "start_char", "end": "end_char"}
+FURTHER = "\0further"
+"""Among an entity's fields: all its other columns."""
+EXCERPT_COLUMNS = ("doc_id", "before", "after")
 _FIELDS = {
     "entities": frozenset({*ENTITY_FIELDS, *ALIAS_COLUMNS, "type"}),
     "documents": frozenset({*DOCUMENT_FIELDS, *OFFSET_COLUMNS.values(), "ents"} - {"entity"}),
@@ -36,6 +40,16 @@ def language_of_names(column: str) -> str | None:
     )
 
 
+def names_file(scope: str, file: str) -> bool:
+    """Whether `scope` is a pattern for the end of the file's path, or of a folder's on it."""
+    return fnmatchcase(f"/{file}/", f"*/{scope.split('://')[-1].split('./')[-1].strip('/')}/*")
+
+
+def _for_file(columns: Mapping[str, str], file: str) -> dict[str, str]:
+    scoped = sorted((key.rpartition(":"), column) for key, column in columns.items())
+    return {field: column for (scope, _, field), column in scoped if not scope or names_file(scope, file)}
+
+
 class ColumnUse(NamedTuple):
     used: list[str]
     unused: list[str]
@@ -46,10 +60,11 @@ class ReadOptions:
     kind: Kind = "documents"
     encoding: str = "utf-8"
     columns: Mapping[str, str] = field(default_factory=dict)
-    """Our field -> the user's column."""
+    """Our field -> the user's column. FILE:FIELD holds for one file or folder."""
     remembered: Mapping[str, str] = field(default_factory=dict)
     """The same, from an earlier job. It holds for the files that have such a column."""
     keep: Sequence[str] = ()
+    """The further columns of documents that are read: to copy them, or to compare them with the entities'."""
     labelled: bool = False
     """Whether gold labels are read. Linking never sees them."""
 
@@ -61,6 +76,11 @@ class ReadOptions:
     def kept_keys(self) -> frozenset[str]:
         return frozenset(map(header_key, self.keep))
 
+    def of_file(self, file: str) -> "ReadOptions":
+        if not any(":" in key for key in (*self.columns, *self.remembered)):
+            return self
+        return replace(self, columns=_for_file(self.columns, file), remembered=_for_file(self.remembered, file))
+
     def mapping(self, keys: Collection[str]) -> dict[str, str]:
         """For a record with these `header_key`s."""
         remembered = {ours: key for ours, theirs in self.remembered.items() if (key := header_key(theirs)) in keys}
@@ -69,7 +89,7 @@ class ReadOptions:
     def _is_field(self, key: str) -> bool:
         if self.kind == "entities":
             return key in _FIELDS["entities"] or bool(language_of_names(key))
-        return key in _FIELDS["documents"] or (self.labelled and key == "entity")
+        return key in _FIELDS["documents"] or (self.labelled and key in ("entity", *EXCERPT_COLUMNS))
 
     def select(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """The values that the job reads, under our fields' names and the kept columns' keys."""
@@ -81,10 +101,16 @@ class ReadOptions:
             for key, value in values.items()
             if (key in self.kept_keys and key not in mapping) or (key not in taken and self._is_field(key))
         }
+        if self.kind == "entities":
+            # Documents may have the column that is read as the id, such as a product code.
+            further = [key for key in values if key not in fields and (key not in taken or key == mapping.get("id"))]
+            fields |= {FURTHER: {key: values[key] for key in further}} if further else {}
         return fields | {ours: values[key] for ours, key in mapping.items() if key in values}
 
     def use_of(self, columns: Iterable[str]) -> ColumnUse:
         named = {column: column for column in sorted(columns) if column.strip()}
-        used = set(self.select(named).values())
+        used = {column for field, column in self.select(named).items() if field != FURTHER}
+        for key in {key.rpartition(":")[0] for key in (*self.columns, *self.remembered)} - {""}:
+            used |= set(self.of_file(key).use_of(named).used)
         keys = set(map(header_key, used))
         return ColumnUse(sorted(used), [column for column in named if header_key(column) not in keys])

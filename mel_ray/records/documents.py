@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from mel_ray.errors import BadRecordError
 from mel_ray.records.columns import OFFSET_COLUMNS
+from mel_ray.records.excerpts import IGNORE, decision, is_excerpt, typed_cell
 from mel_ray.records.fields import as_text, header_key, is_missing
 from mel_ray.records.spans import Span, occurrences
 
@@ -16,6 +17,7 @@ MAX_DOCUMENT_CHARACTERS = 10_000_000
 OWN_CELLS = "\0cells"
 """In a mention from a table: the cells of its row that differ from its document's first row."""
 MENTION_FIELDS = frozenset({"mention", "text", "surface", "start", "end", "type", *OFFSET_COLUMNS.values()})
+_MAX_SPACES = 1000
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _OTHER_UNITS = {"UTF-16 units": ("utf-16-le", 2), "UTF-8 bytes": ("utf-8", 1)}
 
@@ -41,7 +43,10 @@ class Document:
     mentions: list[Mention] | None = None
     """None means that they are still to be found."""
     kept: dict[str, str | None] = field(default_factory=dict)
+    """Its further columns."""
     kept_by_span: dict[tuple[int, int], dict[str, str | None]] = field(default_factory=dict)
+    is_excerpt: bool = False
+    """It is a line of a review, so the document's other mentions are unknown."""
     offset: int = 0
     """Where `text` starts, if this is a piece of a longer document."""
     definitions: Mapping[str, str] = field(default_factory=dict)
@@ -74,7 +79,7 @@ def primary_language(code: str) -> str | None:
     return re.split(r"[-_]", code.strip().lower())[0] or None
 
 
-def _offset(value: Any, what: str) -> int:
+def whole_number(value: Any, what: str) -> int:
     text = as_text(value, f"`{what}`").strip()
     with suppress(ValueError):
         if (number := float(text.removesuffix(",0"))).is_integer():
@@ -118,7 +123,7 @@ class GivenMention(NamedTuple):
         return bool(self.stated.strip()) and not as_text(self.start, "`start`") and not as_text(self.end, "`end`")
 
     def checked_span(self, text: str) -> Span:
-        start, end = _offset(self.start, "start"), _offset(self.end, "end")
+        start, end = whole_number(self.start, "start"), whole_number(self.end, "end")
         if start >= end:
             raise BadRecordError(f"the span {start}..{end} is {'empty' if start == end else 'reversed'}")
         if self.stated and text[start:end].strip() != self.stated.strip():
@@ -195,11 +200,30 @@ def _kept_value(value: Any, column: str) -> str | None:
 
 
 def _kept(fields: Mapping[str, Any], keep: Sequence[str]) -> dict[str, str | None]:
-    return {column: _kept_value(fields.get(header_key(column)), column) for column in keep}
+    return {column: _kept_value(fields[key], column) for column in keep if (key := header_key(column)) in fields}
+
+
+def _excerpt(fields: Mapping[str, Any]) -> Document:
+    """Spreadsheets trim cells, so the spaces beside the mention are put back."""
+    before, mention, after = (typed_cell(fields, column) for column in ("before", "mention", "after"))
+    start, entity, located = len(before) + 1, decision(fields), typed_cell(fields, "start")
+    length = whole_number(fields.get("end"), "end") - whole_number(located, "start") if located else len(mention)
+    if not 0 < len(mention) <= length <= len(mention) + _MAX_SPACES:
+        raise BadRecordError(f"its `mention` {mention[:80]!r} does not fit between its `start` and `end`")
+    return Document(
+        id=typed_cell(fields, "doc_id"),
+        text=f"{before} {mention.ljust(length)} {after}",
+        lang=primary_language(typed_cell(fields, "lang")),
+        mentions=[] if entity == IGNORE else [Mention(start, start + length, "", entity or None)],
+        is_excerpt=True,
+        offset=whole_number(located or 0, "start") - start,
+    )
 
 
 def parse_document(fields: dict[str, Any], keep: Sequence[str] = (), labelled: bool = False) -> Document:
     """Gold labels are read only if `labelled`, so that linking cannot see them."""
+    if labelled and is_excerpt(fields):
+        return _excerpt(fields)
     document_id = as_text(fields.get("id"), "`id`").strip()
     if not document_id:
         raise BadRecordError("it has no `id` (if your column has another name, use --column id=YOURS)")

@@ -1,23 +1,24 @@
 """The entity record."""
 
-import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from mel_ray.errors import BadRecordError, MelRayError
-from mel_ray.records.cells import cell_items, cell_literal
-from mel_ray.records.columns import ALIAS_COLUMNS, language_of_names
+from mel_ray.records.cells import cell_items, cell_literal, cell_number, cell_values
+from mel_ray.records.columns import ALIAS_COLUMNS, FURTHER, language_of_names
 from mel_ray.records.fields import NIL, as_text, header_key, is_missing
 
 _NULLS = ("NULL", "\\N")
 """How databases write a missing value in a cell."""
 _NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:([, '\xa0\u202f])\d{3})(?:\1\d{3})*(?:\.\d+)?")
 _QUALIFIER = re.compile(r"(?<=\S)(?: \([^()]*\)| ?（[^（）]*）)$")
 _OTHER_NAME = "if your column has another name, use --column {}=YOURS, or --kb-column for a --kb"
 MAIN_NAMES = 4
+MAX_FURTHER_COLUMNS = 200
 
 
 def unqualified(name: str) -> str:
@@ -36,6 +37,9 @@ class Entity:
     related: list[str] = field(default_factory=list)
     popularity: float | None = None
     sitelinks: dict[str, str] = field(default_factory=dict)
+    same_as: list[str] = field(default_factory=list)
+    further: dict[str, list[str]] = field(default_factory=dict)
+    """The values of its other columns."""
 
     def all_names(self) -> list[str]:
         return [self.name, *self.aliases, *(name for names in self.names.values() for name in names)]
@@ -53,7 +57,9 @@ class Entity:
         return self.name + kinds + (f": {self.description}" if self.description else "")
 
     def fields(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if value or value == 0}
+        return {
+            key: value for key, value in vars(self).items() if (value or value == 0) and key != "further"
+        } | self.further
 
 
 def _texts(value: Any, what: str) -> list[str]:
@@ -110,18 +116,23 @@ def _names(fields: Mapping[str, Any]) -> dict[str, list[str]]:
 
 
 def _popularity(text: str) -> float | None:
-    grouped = _THOUSANDS.fullmatch(text)
-    try:
-        number = float(text.replace(grouped[1], "") if grouped else text.replace(",", "."))
-    except ValueError:
-        return None
-    return number if 0 <= number < math.inf else None
+    return number if (number := cell_number(text)) is not None and number >= 0 else None
 
 
 def has_unreadable_popularity(fields: Mapping[str, Any]) -> bool:
     """Such as a spreadsheet's #DIV/0!. The entity is kept without one."""
     text = as_text(fields.get("popularity"), "`popularity`").strip()
     return text.casefold() not in _NO_NUMBER and _popularity(text) is None
+
+
+def _further(columns: Mapping[str, Any]) -> dict[str, list[str]]:
+    """What cannot be compared is passed over, since nobody asked for these."""
+    further = {}
+    for column, cell in islice(columns.items(), MAX_FURTHER_COLUMNS):
+        with suppress(BadRecordError):
+            if as_text(column, "a column") and (values := cell_values(cell)):
+                further[column] = values
+    return further
 
 
 def parse_entity(fields: dict[str, Any]) -> Entity:
@@ -145,4 +156,6 @@ def parse_entity(fields: dict[str, Any]) -> Entity:
         related=_texts(fields.get("related"), "related"),
         popularity=_popularity(as_text(fields.get("popularity"), "`popularity`").strip()),
         sitelinks={wiki: as_text(title, "a sitelink") for wiki, title in sitelinks.items() if title},
+        same_as=[other for other in _texts(fields.get("same_as"), "same_as") if other != entity_id],
+        further=_further(fields.get(FURTHER, {})),
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-SOURCES = ("exact", "variant", "grams", "words", "spelling", "dense", "context", "prior", "document")
+SOURCES = ("exact", "variant", "grams", "words", "spelling", "dense", "context", "prior", "document", "field")
 """What can propose a candidate. A candidate's `sources` has bit `n` set if `SOURCES[n]` did."""
 SOURCE_BITS = {name: 1 << position for position, name in enumerate(SOURCES)}
 
@@ -22,6 +22,7 @@ LINK_SCHEMA = pa.schema([
     ("nil_score", pa.float32()),
     ("exact_id", pa.string()),
     ("mention_type", pa.string()),
+    ("overridden", pa.bool_()),
 ])  # fmt: skip
 
 

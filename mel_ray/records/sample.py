@@ -1,7 +1,7 @@
 """A bounded sample of a corpus: the documents with the lowest hashes, whatever their order, ids or files."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from mel_ray.hashes import text_hash
@@ -19,7 +19,7 @@ def _size(document: Document) -> int:
 
 
 def _beginning(document: Document, key: int) -> Document:
-    plain = Document(id=str(key), text=document.text, lang=document.lang)
+    plain = replace(document, id=str(key))
     if document.mentions is None:
         return replace(plain, text=document.text[: _MENTIONS_PER_DOCUMENT * _CHARACTERS_PER_MENTION])
     return piece_of(plain, [mention._replace(entity=None) for mention in document.mentions[:_MENTIONS_PER_DOCUMENT]])
@@ -28,7 +28,9 @@ def _beginning(document: Document, key: int) -> Document:
 class Sample:
     """Equal documents are kept once, with their count."""
 
-    def __init__(self, documents: Iterable[Document] = ()) -> None:
+    def __init__(self, documents: Iterable[Document] = (), compared: Collection[str] = ()) -> None:
+        """Of the documents' further columns, it keeps those that are `compared` with the entities'."""
+        self._compared = compared
         self._kept: dict[int, Document] = {}
         self._copies: Counter[int] = Counter()
         self._size, self._highest_key = 0, 1 << 63
@@ -39,8 +41,16 @@ class Sample:
         if document.mentions == []:
             return
         spans = [(*mention.span, mention.type) for mention in document.mentions or ()]
-        if (key := text_hash(document.text, text_hash(ascii((spans, document.lang))))) <= self._highest_key:
-            self._keep(key, self._kept.get(key) or _beginning(document, key), 1)
+        cells = self._cells(document.kept)
+        about = (spans, document.lang, cells) if cells else (spans, document.lang)
+        if (key := text_hash(document.text, text_hash(ascii(about)))) <= self._highest_key:
+            by_span = {span: self._cells(own) for span, own in document.kept_by_span.items()}
+            self._keep(
+                key, self._kept.get(key) or _beginning(replace(document, kept=cells, kept_by_span=by_span), key), 1
+            )
+
+    def _cells(self, kept: Mapping[str, str | None]) -> dict[str, str | None]:
+        return {column: cell for column, cell in sorted(kept.items()) if cell and column in self._compared}
 
     def merge(self, other: "Sample") -> None:
         self._highest_key = min(self._highest_key, other._highest_key)
@@ -63,6 +73,10 @@ class Sample:
                 self._size += _size(self._kept[key])
                 if self._size >= MENTIONS:
                     self._highest_key = key
+
+    @property
+    def has_cells(self) -> bool:
+        return any(document.kept or any(document.kept_by_span.values()) for document in self._kept.values())
 
     def may_hold(self, mentions: int) -> bool:
         return self._size >= mentions or any(document.mentions is None for document in self._kept.values())

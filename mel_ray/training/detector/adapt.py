@@ -36,7 +36,8 @@ def _splits(documents: Sequence[Document]) -> list[list[Document]] | None:
     running = [
         document
         for document in documents
-        if any(document.surface(mention).strip() != document.text.strip() for mention in document.mentions or ())
+        if not document.is_excerpt
+        and any(document.surface(mention).strip() != document.text.strip() for mention in document.mentions or ())
     ]
     before = np.array(list(accumulate((len(document.mentions or ()) for document in running), initial=0)))
     first, second = np.searchsorted(before, np.multiply(_SPLITS, before[-1]))

@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from mel_ray.settings import LinkOptions, TrainSettings
 from mel_ray.training.augmentation import respelled
 from mel_ray.training.encoder.examples import is_for_ranker
 from mel_ray.training.labels import documents_of
+from mel_ray.training.ranker.checks import HeldOut, on_held_out_folds
 from mel_ray.training.ranker.fit import Schedule, TrainingBatch, fit_ranker
 from mel_ray.training.ranker.folds import folds_with_priors
 
@@ -74,13 +76,16 @@ def read_labels(
 
 
 def _training_batches(
-    linker: Linker, folds: Iterable[tuple[list[Document], Priors | None]], meter: Meter
-) -> Iterator[TrainingBatch]:
-    for fold, priors in folds:
-        for batch in mention_batches(fold):
-            candidates = linker.candidates(batch, priors)
-            meter.add(len(candidates.mentions))
-            yield TrainingBatch(linker=linker, candidates=candidates)
+    linker: Linker, documents: list[Document], priors: Priors | None, meter: Meter
+) -> list[TrainingBatch]:
+    """With their contexts, which each fit would else encode again."""
+    batches = []
+    for batch in mention_batches(documents):
+        candidates = linker.candidates(batch, priors)
+        contexts = linker.rerank_inputs(candidates, linker.ranker.local, linker.ranker.groups, "labelled").contexts
+        meter.add(len(candidates.mentions))
+        batches.append(TrainingBatch(linker=linker, candidates=replace(candidates, contexts=contexts)))
+    return batches
 
 
 def _exact_share(batches: Sequence[TrainingBatch]) -> float:
@@ -103,7 +108,8 @@ def refit_schedule(labels: int) -> Schedule:
 
 def refit_ranker(
     model: Model, index: IndexVersion, documents: Sequence[Document], counts: LinkCounts, settings: TrainSettings
-) -> Ranker:
+) -> tuple[Ranker, HeldOut | None]:
+    """Without `dev`, also how such a ranker does on folds that it was not fitted to, where there are several."""
     labels, hidden = _labels(documents), set()
     if labels.count(NIL) < _MIN_NILS * len(labels):
         # Without NILs to learn from, the ranker would learn that there are none.
@@ -113,11 +119,17 @@ def refit_ranker(
         counts, documents = counts - count_links(documents) + count_links(visible), visible
     linker = Linker(model, ShardedIndex.mapped(index, text_hashes(hidden)), LinkOptions(precision=settings.precision))
     folds, meter = list(folds_with_priors(documents, counts)), Meter("mentions read for the ranker")
-    batches = list(_training_batches(linker, folds, meter))
-    if _exact_share(batches) > _MOSTLY_EXACT:
+    true = [_training_batches(linker, fold, priors, meter) for fold, priors in folds]
+    copies: list[list[TrainingBatch]] = [[] for _ in folds]
+    if _exact_share(list(chain(*true))) > _MOSTLY_EXACT:
         # The priors stay those of the true spellings: they will not know another language's either.
-        batches += _training_batches(
-            linker, ((respelled(fold, settings.seed), priors) for fold, priors in folds), meter
-        )
+        copies = [_training_batches(linker, respelled(fold, settings.seed), priors, meter) for fold, priors in folds]
+
+    def fit(without_fold: int | None = None) -> Ranker:
+        batches = [
+            batch for each in (true, copies) for n, fold in enumerate(each) if n != without_fold for batch in fold
+        ]
+        return fit_ranker(batches, refit_schedule(len(labels)), start=linker.ranker, seed=settings.seed)
+
     log.info("Fitting the ranker to %d labels.", len(labels))
-    return fit_ranker(batches, refit_schedule(len(labels)), start=linker.ranker, seed=settings.seed)
+    return fit(), None if settings.dev else on_held_out_folds(linker, true, fit)
