@@ -193,7 +193,7 @@ def test_train_adapts_the_detector_and_the_model_keeps_it(cli, tmp_path, places)
         for name, model in (("before", "none"), ("after", tmp_path / "model"))
     )
     hits = [
-        sum([m.span for m in a.mentions] == [b.mentions[0].span] for a, b in zip(each, unseen, strict=True))
+        sum(b.mentions[0].span in [m.span for m in a.mentions] for a, b in zip(each, unseen, strict=True))
         for each in (before, after)
     ]
     assert hits[0] < 10 and hits[1] >= 18

@@ -43,7 +43,7 @@ def index(tmp_path_factory):
 @pytest.fixture
 def linked(cli, tmp_path, index):
     documents = [document(f"=SUM(A1) {HOSTILE} we met in Alder today", "Alder", id=f"-d{n}") for n in range(3)]
-    documents.append(document("وصل الوفد إلى طرابلس أمس", "طرابلس", id="ar", lang="ar"))
+    documents.append(document("AFP: وصل الوفد إلى طرابلس أمس", "طرابلس", id="ar", lang="ar"))
     command = ["link", write_lines(tmp_path / "a.jsonl", documents), "--index", index, "--out", tmp_path / "links"]
     cli(*command)
     return command

@@ -54,7 +54,7 @@ def mention_values(index: ShardedIndex, documents: Sequence[Document], compared:
         if any(texts := [values_of(own.get(column)) for own in cells]):
             terms = _term_rows([value_terms(compared[column], own) for own in texts])
             counts = row_maxima(index.count(terms.values), terms.offsets)
-            values[column] = ColumnValues(texts, np.maximum(counts, np.float32(1)) / np.float32(index.entities + 1))
+            values[column] = ColumnValues(texts, np.divide(counts.clip(1), index.entities + 1, dtype=np.float32))
     return values
 
 

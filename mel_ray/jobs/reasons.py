@@ -21,11 +21,12 @@ _BY_SOURCE = {
     "document": "its full name stands earlier in the document",
     "variant": "a name of it in another order, script or abbreviation",
     "spelling": "a like spelling",
+    "grams": "shared letters in the names",
     "words": "a shared word in the names",
     "dense": "a like meaning",
     "context": "a like context",
 }
-_CONTENT_WORD = re.compile(r"\w{5,}")
+_CONTENT_WORD = re.compile(r"\w{6,}")
 _MUCH_BETTER_KNOWN, _TELLING_BITS = 1.0, 0.5
 
 
@@ -68,7 +69,8 @@ def _of_context(case: Case, entity: Entity) -> Iterator[Reason]:
     if (around := f"{case.before} {case.after}").strip() and entity["described"]:
         described = {native_key(word) for word in _CONTENT_WORD.findall(entity["text"][len(entity["name"]) :])}
         shared = list(dict.fromkeys(word for word in _CONTENT_WORD.findall(around) if native_key(word) in described))
-        yield Reason(bool(shared), f"its description shares {', '.join(shared[:3]) or 'no word'} with the context")
+        if shared:
+            yield Reason(True, f"its description shares {', '.join(shared[:3])} with the context")
 
 
 def reasons(

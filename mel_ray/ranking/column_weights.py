@@ -120,7 +120,7 @@ def _likelihoods(weights: Mapping[str, ColumnWeight], agreement: Agreement) -> t
     mention_index, mentions = agreement.mention_index, len(agreement.nil)
     listed, unlisted = np.bincount(mention_index, agreement.probability, mentions), _unlisted(weights, agreement)
     pairs = agreement.probability * _ratios(weights, agreement) / (1 + unlisted[mention_index])
-    return pairs, np.bincount(mention_index, pairs, mentions) + np.maximum(1 - listed / (1 + unlisted), 1e-6)
+    return pairs, np.maximum(1 - listed / (1 + unlisted), 1e-6) + np.bincount(mention_index, pairs, mentions)
 
 
 def _fitted(agreement: Agreement, compared: Mapping[str, str], entities: int) -> dict[str, ColumnWeight]:

@@ -1,6 +1,8 @@
 """A case as a line of the sheet, which once it is filled in is an override and a label."""
 
 import json
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -59,7 +61,15 @@ def html_page(lines: Sequence[Line]) -> str:
     def shown(line: Line) -> Mapping[str, Any]:
         cells = line.cells()
         saved = [guarded(cell) if isinstance(cell, str) else cell for cell in cells.values()]
-        return {"cells": cells, "saved": saved, "choices": [choice._asdict() for choice in line.choices]}
+        # A browser would go by the first letter, which in an excerpt may be anything.
+        sides = Counter(map(unicodedata.bidirectional, cells["before"] + cells["mention"] + cells["after"]))
+        direction = "rtl" if sides["R"] + sides["AL"] > sides["L"] else "ltr"
+        return {
+            "direction": direction,
+            "cells": cells,
+            "saved": saved,
+            "choices": [choice._asdict() for choice in line.choices],
+        }
 
     template = jinja2.Environment(autoescape=True).from_string(
         files("mel_ray.review").joinpath("page.html").read_text("utf-8")
