@@ -128,6 +128,8 @@ def test_labels_are_never_evidence(tmp_path, towns):
         ("AB-1200", "ab 1200", "equal"),
         ("$1,299.00", "1299", "equal"),
         ("1.299,50 €", "1299.5", "equal"),
+        ("1 250,5", "1.2505e+03", "equal"),
+        ("１２．５", "12.5", "equal"),
         ("2021-03-04", "4 March 2021", "equal"),
         ("03/04/2021", "2021-04-03T10:00:00", "equal"),
         ("Bavaria", "Bavarai", "nearly equal"),

@@ -91,7 +91,12 @@ def decode(record: Record, exact_numbers: bool = True) -> dict[str, Any]:
 def _generated_id(record: Record, fields: Mapping[str, Any], options: ReadOptions) -> dict[str, str]:
     """For a text file, a table's row, and spaCy's output. Any other document must have an id."""
     origin = record.origin
-    if options.kind == "entities" or "id" in fields or "id" in options.columns or is_excerpt(fields):
+    if (
+        options.kind == "entities"
+        or "id" in fields
+        or "id" in options.columns
+        or (options.labelled and is_excerpt(fields))
+    ):
         return {}
     if origin.layout == "text":
         return {"id": origin.label}

@@ -72,9 +72,9 @@ def _input_rows(file: Location, options: ReadOptions, typed: bool) -> Iterator[_
                     )
         else:
             for record in content:
-                fields = {}
+                fields = {"id": file.label} if record.origin.layout == "text" else {}
                 with suppress(BadRecordError):
-                    fields = decode(record, exact_numbers=False)
+                    fields |= decode(record, exact_numbers=False)
                 yield _InputRow({(key, 0): cell for key, cell in fields.items()}, _document(record, options))
 
 

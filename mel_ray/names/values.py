@@ -1,6 +1,7 @@
 """The values of further columns as what they are, text, numbers or dates, and how well two of them agree."""
 
 import re
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -20,8 +21,8 @@ EQUAL, DIFFERENT, MISSING = 0, len(LEVELS) - 1, len(LEVELS)
 
 # The most by which two may differ at each level.
 _RELATIVE_DIFFERENCES, _DAYS = (0, 0.001, 0.02, 0.1, 0.3), (0, 3, 31, 366, 1830)
-_AMOUNT = re.compile(r"[$€£¥₹]?\s?(-?\d[\d.,' \xa0\u202f]*)\s?[$€£¥₹%]?")
-_DECIMAL_COMMA = re.compile(r"-?\d{1,3}(\.\d{3})+,\d+")
+_AMOUNT = re.compile(r"[$€£¥₹]?\s?(-?\d[\d.,' ]*(?:[eE][+-]\d\d?)?)\s?[$€£¥₹%]?")
+_DECIMAL_COMMA = re.compile(r"-?\d{1,3}([. ']\d{3})+,\d+")
 _DATE = re.compile(
     r"(?P<iso>\d{4}([-/.])\d\d?\2\d\d?)([T ]\d.*)?|\d\d?([-/.])\d\d?\4\d{4}|(\d\d? [A-Za-z]+|[A-Za-z]+ \d\d?),? \d{4}"
 )
@@ -46,11 +47,14 @@ def _dates(text: str) -> Iterable[datetime]:
 
 @lru_cache(maxsize=1 << 16)
 def readings(text: str) -> tuple[Value, ...]:
+    text = unicodedata.normalize("NFKC", text)
     if dates := dict.fromkeys(_dates(text)):
         return tuple(Value(date.date().isoformat(), date=date) for date in dates)
     if (amount := _AMOUNT.fullmatch(text)) and sum(map(str.isdigit, text)) <= _EXACT_DIGITS:
         digits = amount[1].strip()
-        if (number := cell_number(digits.replace(".", "") if _DECIMAL_COMMA.fullmatch(digits) else digits)) is not None:
+        if (
+            number := cell_number(re.sub("[. ']", "", digits) if _DECIMAL_COMMA.fullmatch(digits) else digits)
+        ) is not None:
             return (Value(f"{number:.15g}", number=number),)
     words = tuple((roman_key(native := native_key(text)) or native).split())
     return (Value("".join(words), words),) if words else ()

@@ -15,7 +15,8 @@ _QUOTED_ITEMS = re.compile(rf"[\[{{](?:[\s,]*+(?:{_QUOTED}))++\s*[\]}}]")
 _NUMBERS = re.compile(r"\[[\d\s,.]*\]")
 _MIXED_ITEMS = re.compile(rf'[\[{{](?:{_IN_DOUBLE_QUOTES}|[^][{{}}|;"\n])*+[\]}}]')
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:([, '\xa0\u202f])\d{3})(?:\1\d{3})*(?:\.\d+)?")
-_NO_VALUE = frozenset({"", "-", "?", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "unknown", "\\n"})
+_NO_VALUE = frozenset({"", "-", "?", "n/a", "nan", "nat", "<na>", "null", "none", "unknown", "\\n"})
+_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _MAX_VALUES, _VALUE_CHARACTERS = 16, 200
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
@@ -58,7 +59,9 @@ def cell_values(cell: Any) -> list[str]:
     if isinstance(cell, str) and (cell.startswith("[") or "|" in cell):
         cell = cell_items(cell) if "|" in cell or cell.endswith("]") else cell
     texts = (as_text(item, "a value").strip() for item in (cell if isinstance(cell, list) else [cell])[:_MAX_VALUES])
-    return [text[:_VALUE_CHARACTERS] for text in texts if text.casefold() not in _NO_VALUE]
+    return [
+        text[:_VALUE_CHARACTERS] for text in texts if text.casefold() not in _NO_VALUE and not _ERROR.fullmatch(text)
+    ]
 
 
 def guarded(text: str) -> str:

@@ -206,8 +206,8 @@ def _kept(fields: Mapping[str, Any], keep: Sequence[str]) -> dict[str, str | Non
 def _excerpt(fields: Mapping[str, Any]) -> Document:
     """Spreadsheets trim cells, so the spaces beside the mention are put back."""
     before, mention, after = (typed_cell(fields, column) for column in ("before", "mention", "after"))
-    start, entity, located = len(before) + 1, decision(fields), typed_cell(fields, "start")
-    length = whole_number(fields.get("end"), "end") - whole_number(located, "start") if located else len(mention)
+    start, (first, last) = len(before) + 1, (whole_number(fields.get(key), key) for key in ("start", "end"))
+    entity, length = decision(fields), last - first
     if not 0 < len(mention) <= length <= len(mention) + _MAX_SPACES:
         raise BadRecordError(f"its `mention` {mention[:80]!r} does not fit between its `start` and `end`")
     return Document(
@@ -216,7 +216,7 @@ def _excerpt(fields: Mapping[str, Any]) -> Document:
         lang=primary_language(typed_cell(fields, "lang")),
         mentions=[] if entity == IGNORE else [Mention(start, start + length, "", entity or None)],
         is_excerpt=True,
-        offset=whole_number(located or 0, "start") - start,
+        offset=first - start,
     )
 
 

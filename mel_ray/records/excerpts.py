@@ -1,11 +1,13 @@
 """A line of a review: one mention with a little of its text, and where it stands in its document."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from mel_ray.records.cells import unguarded
 from mel_ray.records.fields import NIL, as_text
 
+_OFFSET = re.compile(r"\d+([.,]0+)?")
 IGNORE = "IGNORE"
 """As an `entity`: this is no mention."""
 
@@ -15,7 +17,9 @@ def is_review(columns: Collection[str]) -> bool:
 
 
 def is_excerpt(fields: Mapping[str, Any]) -> bool:
-    return all(key in fields for key in ("doc_id", "mention", "start")) and not ("id" in fields or "text" in fields)
+    """A column named Start may hold dates."""
+    located = "doc_id" in fields and "mention" in fields and bool(_OFFSET.fullmatch(str(fields.get("start")).strip()))
+    return located and "id" not in fields and "text" not in fields
 
 
 def typed_cell(fields: Mapping[str, Any], column: str) -> str:
