@@ -25,6 +25,7 @@ from mel_ray.io.frames import rows_of
 from mel_ray.links.parts import SURVEY
 from mel_ray.model.folder import Model
 from mel_ray.progress import StageTimer
+from mel_ray.ranking.adjustments import adjustments
 from mel_ray.ranking.answers import link_rows
 from mel_ray.ranking.features.columns import Features
 from mel_ray.ranking.features.groups import CONTEXT_GROUPS, FIRST_PASS, compute
@@ -207,7 +208,11 @@ class Linker:
                 if (wanted := needs_context(candidates, first.probability, policy)).any():
                     contexts = encode_contexts(self.encoder, candidates.documents, wanted)
         with self.timer("document features"):
-            return rerank_inputs(candidates, self.index, first, contexts, groups)
+            inputs = rerank_inputs(candidates, self.index, first, contexts, groups)
+        # A ranker of version 1 scores as it always did.
+        return (
+            inputs._replace(adjustments=adjustments(candidates, self.index.entities)) if network.directions else inputs
+        )
 
     @torch.inference_mode()
     def rank(self, candidates: Candidates, survey: Survey, policy: ContextPolicy | None = None) -> pa.Table:

@@ -62,7 +62,7 @@ def test_the_knowledge_base_says_what_matters(mixed):
     )
     assert set(found(mixed, text)) == {"Gemini 8", "UAE", "psoriasis", "chronic kidney disease", "KX-450"}
     assert found(mixed, "She took a bath and went to bed.") == {}
-    assert list(found(mixed, "They bought a house in New Jersey last year.")) == ["New Jersey"]
+    assert found(mixed, "They bought a house in New Jersey last year.") == {"New Jersey": "NIL"}
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,8 @@ def test_a_difference_that_matters(linker, mention):
         ("Marks and Spencer", "Marks & Spencer"),
         ("#UnitedNations", "United Nations"),
         ("N.A.T.O.", "NATO"),
+        ("Gustav the Fourth", "Gustav IV"),
+        ("Voyager Two", "Voyager 2"),
         ("Lindqvist, Marta", "Marta Lindqvist"),
         ("Halvard Logistics, Inc.", "Halvard Logistics"),
         ("Acme Widgets", "Acme Widgets GmbH"),
@@ -79,3 +81,14 @@ def test_an_abbreviation_means_what_the_text_says_also_later(linker):
 )
 def test_nil_clusters_keep_different_names_apart(first, other, apart):
     assert are_told_apart(native_key(first), native_key(other)) == apart
+
+
+def test_a_listed_acronym_is_its_entity(tmp_path, places):
+    entities = [
+        {"id": short, "name": name, "aliases": [short]}
+        for short, name in (("AU", "African Union"), ("NZ", "New Zealand"))
+    ]
+    linker = Linker.load(build_index(tmp_path, entities + places))
+    assert linker.link_text("The AU will hold talks with NZ on Monday.", spans=[(4, 6), (28, 30)])[
+        "entity_id"
+    ].to_pylist() == ["AU", "NZ"]

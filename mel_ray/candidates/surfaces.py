@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import NamedTuple
 
+from roman import toRoman
+from text_to_num import alpha2digit
+
 from mel_ray.encoder.tokens import readable_name
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.names.keys import (
@@ -26,6 +29,8 @@ _HTML_ENTITY = re.compile(r"&#?\w+;")
 _TAG = re.compile(r"[#@]([^\W\d_]\w+)")
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z\d])|(?<=[A-Z])(?=[A-Z][a-z])|_")
 _DOTTED = re.compile(r"(?:[^\W\d_]\. ?)+[^\W\d_]\.?")
+_NUMBER_LANGUAGES, _WORDS_WITH_A_NUMBER = ("en", "de", "es", "fr", "it", "nl", "pt"), range(2, 7)
+_NUMBERED = re.compile(r"(.+?)(?: [a-z]{2,3})? ([1-9]\d?)[^\d\s]{0,3}")
 _AFTER_APOSTROPHE = re.compile(r"(?<=\w\w)['’][^\W\d]{1,4}$")
 
 
@@ -57,6 +62,15 @@ def _as_written_out(text: str) -> str:
     return re.sub("[. ]", "", text) if _DOTTED.fullmatch(text) else text
 
 
+def _with_numerals(text: str) -> Iterator[str]:
+    """ "Channel Four" as "Channel 4", and "Henry the Eighth" as "Henry VIII"."""
+    for digits in dict.fromkeys(alpha2digit(text, language, 0) for language in _NUMBER_LANGUAGES):
+        if digits != text:
+            yield digits
+            if numbered := _NUMBERED.fullmatch(digits):
+                yield from (f"{numbered[1]} {number}" for number in (numbered[2], toRoman(int(numbered[2]))))
+
+
 def other_writings(text: str, surface: Surface) -> Iterator[str]:
     """How a knowledge base might write the very same name."""
     yield from without_prefixes(surface.native)
@@ -68,7 +82,8 @@ def other_writings(text: str, surface: Surface) -> Iterator[str]:
         yield " ".join(reversed(text.split(",")))
     if "&" in text or " and " in surface.native:
         yield text.replace("&", " and ") if "&" in text else re.sub("(?i) and ", " & ", text)
-    words = text.split()
+    if len(words := text.split()) in _WORDS_WITH_A_NUMBER and SCRIPTS[surface.script] == "LATIN":
+        yield from _with_numerals(text)
     while len(words) > 1 and (words[-1] == "&" or roman_key(native_key(words[-1])).replace(" ", "") in legal_forms()):
         words.pop()
         yield " ".join(words)

@@ -23,6 +23,8 @@ from mel_ray.records.documents import Mention
 TERM = "TERM"
 """The type of a knowledge base's name that the tagger does not take for a proper name, such as a disease."""
 _MIN_IN_NAME = 0.5
+# Only a given mention is certain.
+_SUREST = 0.9999
 # Some corpora mark these as a name's end.
 _DANGLING = ",;:-'’"
 
@@ -36,7 +38,7 @@ def _pooled(probabilities: Floats, groups: Ints) -> Floats:
     """The likeliest of each group stands for all."""
     order = np.lexsort((-probabilities, groups))
     pooled = np.zeros_like(probabilities)
-    pooled[order[np.diff(groups[order], prepend=-1) > 0]] = np.minimum(np.bincount(groups, probabilities), 1)
+    pooled[order[np.diff(groups[order], prepend=-1) > 0]] = np.minimum(np.bincount(groups, probabilities), _SUREST)
     return pooled
 
 

@@ -50,11 +50,13 @@ class RerankInputs(NamedTuple):
     """The positions of the open pairs."""
     features: Features
     contexts: ContextVectors | None
+    adjustments: Floats | float = 0
+    """By pair."""
 
     @property
     def start(self) -> Scores:
         scores = self.first.log_probabilities
-        return Scores(scores.pairs[self.chosen], scores.others)
+        return Scores((scores.pairs + torch.as_tensor(self.adjustments))[self.chosen], scores.others)
 
 
 def first_pass(candidates: Candidates, features: Features, network: Network) -> FirstPass:
