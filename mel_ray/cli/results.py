@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from mel_ray.cli import options as flag
 from mel_ray.errors import MelRayError
-from mel_ray.settings import DOCUMENT_FIELDS, ENTITY_FIELDS
+from mel_ray.settings import DEFAULT_MODEL, DOCUMENT_FIELDS, ENTITY_FIELDS
 
 if TYPE_CHECKING:
     from mel_ray.storage.location import Location
@@ -97,6 +97,32 @@ def review(
     if done.cases:
         step = "Decide and save" if out.lower().endswith(".html") else "Fill in `entity` with an id, NIL or IGNORE"
         typer.echo(f"{step}, then give the file to `mel-ray link --overrides`.")
+
+
+@app.command()
+def project(
+    inputs: Annotated[list[str], Argument(metavar="LABELLED", help="Labelled documents, or a links folder.")],
+    onto: Annotated[list[str], Option(help="Their translations.", show_default=False)],
+    out: Annotated[str, Option(help="A .jsonl or .parquet file.", show_default=False)],
+    model: flag.ModelName = None,
+    overwrite: flag.Overwrite = None,
+    encoding: flag.Encoding = None,
+    columns: flag.Columns = None,
+) -> None:
+    """Carry labels, or confident links, onto translations of their documents."""
+    from mel_ray.jobs.project import project
+    from mel_ray.storage.location import Location
+
+    # Of `--onto a b c`, all but the first arrive as arguments.
+    labelled, *more = inputs
+    options = flag.read_options(encoding, columns, DOCUMENT_FIELDS)
+    counts = project(labelled, [*onto, *more], Location.of(out), model or DEFAULT_MODEL, options, bool(overwrite))
+    unpaired = (
+        f" {counts['unpaired']:,} document(s) had no labelled original, and are left out." if counts["unpaired"] else ""
+    )
+    typer.echo(
+        f"Wrote {counts['documents']:,} documents with {counts['labels']:,} model-labelled mentions to {out}.{unpaired}"
+    )
 
 
 @app.command()

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+
 from mel_ray.errors import MelRayError
 from mel_ray.importers.dumps import Chunk, CutShortError, Imported, Spool, in_chunks, pack
 from mel_ray.io.files import DECOMPRESSION_ERRORS, open_bytes
@@ -208,7 +210,9 @@ def write_entities(
             {"types": [class_names.get(kind, kind) for kind in fields["types"]]} if "types" in fields else {}
         )
 
-    written = write_records(out, "entities", map(named, spool), columns)
+    written = write_records(
+        out, "entities", map(named, spool), [pa.field(key, pa.list_(pa.string())) for key in columns]
+    )
     if not fault and counts["damaged lines"]:
         fault = f"{counts['damaged lines']:,} of its lines are not whole entities"
     return Imported(counts={"entities": written, **+counts}, fault=fault)

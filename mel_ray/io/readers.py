@@ -126,7 +126,7 @@ def read_records(file: Location, options: ReadOptions) -> Iterator[Record]:
     yield from records
 
 
-def _strictly(
+def read_strictly(
     files: Iterable[Location], parse: Callable[[dict[str, Any]], Parsed], options: ReadOptions
 ) -> Iterator[Parsed]:
     for record in (record for file in files for record in read_records(file, options)):
@@ -137,7 +137,7 @@ def _strictly(
 
 def documents_in(files: Iterable[Location], options: ReadOptions) -> Iterator[Document]:
     """Labelled documents, stopping at the first bad record."""
-    return _strictly(files, partial(parse_document, labelled=True), replace(options, labelled=True))
+    return read_strictly(files, partial(parse_document, labelled=True), replace(options, labelled=True))
 
 
 def read_documents(inputs: Iterable[str], options: ReadOptions | None = None) -> Iterator[Document]:
@@ -146,4 +146,6 @@ def read_documents(inputs: Iterable[str], options: ReadOptions | None = None) ->
 
 def read_entities(inputs: Iterable[str], options: ReadOptions | None = None) -> Iterator[Entity]:
     """Entities, stopping at the first bad record."""
-    return _strictly(find_files(inputs, "entities"), parse_entity, replace(options or ReadOptions(), kind="entities"))
+    return read_strictly(
+        find_files(inputs, "entities"), parse_entity, replace(options or ReadOptions(), kind="entities")
+    )

@@ -52,8 +52,10 @@ def check_output(out: Location, overwrite: bool, inputs: Iterable[Location]) -> 
     check_free(file, overwrite, inputs)
 
 
-def write_records(out: Location, kind: Kind, records: Iterable[dict[str, Any]], further: Iterable[str] = ()) -> int:
-    schema = pa.schema([*_SCHEMAS[kind], *(pa.field(column, _TEXTS) for column in further)])
+def write_records(
+    out: Location, kind: Kind, records: Iterable[dict[str, Any]], further: Iterable[pa.Field] = ()
+) -> int:
+    schema = pa.schema([*_SCHEMAS[kind], *further])
     file = _file_for(out)
     count, remaining = 0, iter(records)
     with file.writing() as path:
