@@ -149,6 +149,7 @@ class Recipe(Settings):
     learning_rate: float = Field(5e-5, gt=0)
     warm_up: Share = 0.1
     scale: float = Field(20.0, gt=0)
+    names_only: bool = False
     markers: bool | None = None
     pooling: Literal["mean", "cls", "max"] | None = None
     dropout: float = Field(0.0, ge=0, lt=1)
@@ -168,11 +169,14 @@ class Recipe(Settings):
     seed: int = Field(0, ge=0, lt=2**31)
 
 
+_WITHOUT_LABELS = {"names_only": True, "steps": 400, "batch_size": 64, "refresh_every": 200, "name_pair_weight": 0}
+
+
 class TrainSettings(JobSettings, Recipe):
     job = "train"
     input_paths = ("documents", "kb", "target", "dev")
 
-    documents: Texts = Field(min_length=1)
+    documents: Texts = []
     kb: Texts = Field(min_length=1)
     target: Texts = []
     dev: Texts = []
@@ -184,8 +188,18 @@ class TrainSettings(JobSettings, Recipe):
     labels: Literal["auto", "sample", "corrections"] = "auto"
     checkpoint_every: Count = 50
 
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_without_labels(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Names are short, so a step can take more of them."""
+        return values if values.get("documents") else _WITHOUT_LABELS | values
+
     @model_validator(mode="after")
     def _something_to_train(self) -> Self:
+        if not self.documents and (self.ranker_only or self.model == NO_ENCODER):
+            raise ValueError(
+                "without labelled documents only an encoder can be trained; name some, or choose an encoder"
+            )
         if self.model == NO_ENCODER and not self.ranker_only:
             raise ValueError(f"--model {NO_ENCODER} has no encoder to train; add --ranker-only")
         return self

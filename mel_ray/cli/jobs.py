@@ -111,7 +111,7 @@ def train(
     no_wait: flag.NoWait = False,
     dry_run: flag.DryRun = False,
 ) -> None:
-    """Train the encoder and the ranker on labelled documents. Run it again to resume."""
+    """Train on labelled documents, or without any, on the entities' own names. Run it again to resume."""
     _start("train", locals())
 
 

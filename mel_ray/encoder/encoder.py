@@ -18,6 +18,7 @@ Pooling = Literal["mean", "cls", "max"]
 
 NAME_TOKENS = 32
 ENTITY_TOKENS = 48
+_MIN_FILL = 0.7
 # On a CPU, smaller batches fetch the weights too often and larger ones leave the cache; a GPU wants to be filled.
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 65536}
 
@@ -112,6 +113,10 @@ class Encoder(nn.Module):
         start, budget = 0, _BATCH_TOKENS[self.device.type]
         while start < len(order):
             rows = max(1, budget // (len(windows[order[start]].ids) + added))
+            if self.training and self.device.type == "cpu":
+                # Training's batches are small and uneven, so padding would be much of their work.
+                shortest = _MIN_FILL * (len(windows[order[start]].ids) + added) - added
+                rows = sum(len(windows[number].ids) >= shortest for number in order[start : start + rows])
             yield order[start : start + rows]
             start += rows
 

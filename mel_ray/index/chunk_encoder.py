@@ -17,8 +17,9 @@ from mel_ray.storage.location import Location
 class ChunkEncoder:
     """Loads a model only if some vectors are not in the cache yet."""
 
-    def __init__(self, model: Model, precision: Precision, cache: Location) -> None:
-        self._model, self._precision, self._cache = model, precision, cache
+    def __init__(self, model: Model, precision: Precision, cache: Location, stored: Location | None = None) -> None:
+        """`stored` is another cache, which is only read."""
+        self._model, self._precision, self._cache, self._stored = model, precision, cache, stored
         self._name_model_id = model.name_model_id
 
     @cached_property
@@ -44,6 +45,11 @@ class ChunkEncoder:
             jobs["entities"] = (self._model.encoder_id, texts, lambda inputs: self._encoder.entities(inputs))
         files = {}
         for kind, (model, inputs, encode) in jobs.items():
-            files[kind] = cache_file(self._cache, f"{model} {self._precision} {kind}", inputs)
+            places = [
+                cache_file(cache, f"{model} {self._precision} {kind}", inputs)
+                for cache in (self._stored, self._cache)
+                if cache
+            ]
+            files[kind] = next((file for file in places[:-1] if file.exists()), places[-1])
             ensure_codes(files[kind], partial(encode, inputs))
         return files

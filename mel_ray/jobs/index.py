@@ -203,11 +203,18 @@ class IndexBuild:
             write_rejects(place / REJECTS, rejects)
             log.warning("%d entities were set aside in %s. One is %s.", len(rejects), place / REJECTS, rejects[0])
         cache = self._vectors or place / WORK / "vectors"
+        trained = self.model.vectors_in(Location.of(settings.model))
         return BuiltShards(
             entities=entities,
             rejected=len(rejects),
             shards=write_shards(
-                executor, owned, chunks, model=self._save_model(owned), settings=self.choices, cache=cache
+                executor,
+                owned,
+                chunks,
+                model=self._save_model(owned),
+                settings=self.choices,
+                cache=cache,
+                stored=trained if trained.exists() else None,
             ),
             columns=sorted({column for chunk in chunks for column in chunk.columns}),
             further=sorted({column for chunk in chunks for column in chunk.further}),

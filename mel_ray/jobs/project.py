@@ -20,7 +20,7 @@ from mel_ray.records.columns import ReadOptions
 from mel_ray.records.documents import Document, Mention, parse_document
 from mel_ray.storage.location import Location
 from mel_ray.storage.manifests import JOB
-from mel_ray.training.projection.names import Aligner, Projector
+from mel_ray.training.projection.names import Aligned, Aligner, Projector
 
 _PARALLEL_ID = "parallel_id"
 _CONFIDENT = 0.9
@@ -87,7 +87,8 @@ def project(
             f"Give a document and its translations the same `{_PARALLEL_ID}`."
         )
     model = Model.named(model_name)
-    align, corpus = Aligner(model.load_encoder("auto"), DetectorWeights.load(model.detector).tagger), []
+    align = Aligner(model.load_encoder("auto"), DetectorWeights.load(model.detector).tagger)
+    corpus: list[Aligned] = []
     meter = Meter("documents aligned", sum(map(len, translations.values())))
     for key, own in translations.items():
         corpus += align(originals[key], own)

@@ -34,13 +34,14 @@ def write_shards(
     model: Location,
     settings: BuildSettings,
     cache: Location,
+    stored: Location | None = None,
 ) -> list[ShardEntry]:
     chunks = [chunk for chunk in chunks if len(chunk.ids)]
     if len(chunks) == 1:
         executor = LocalExecutor()  # Starting workers would take longer than one chunk does.
 
     def load() -> Callable[[Location], tuple[Location, dict[str, Location]]]:
-        encode = ChunkEncoder(Model.load(model), settings.precision, cache)
+        encode = ChunkEncoder(Model.load(model), settings.precision, cache, stored)
         return lambda table: (table, encode(table))
 
     sizes = {chunk.table: len(chunk.ids) for chunk in chunks}

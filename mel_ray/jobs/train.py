@@ -2,8 +2,9 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from mel_ray.index.build import affordable_rejects
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.scans import InputFiles, Scan
+from mel_ray.io.writers import write_records
 from mel_ray.jobs.executor import ChooseExecutor, Executor, locally, scan, small_job_bytes
 from mel_ray.jobs.index import IndexBuild
 from mel_ray.jobs.shards import prepare_chunks
@@ -39,6 +41,7 @@ from mel_ray.training.encoder.loop import EncoderTask, batch_rows
 from mel_ray.training.encoder.metrics import MetricsLogger, by_language
 from mel_ray.training.labels import Tally, sample_documents, tally, usable_labels
 from mel_ray.training.name_model.refit import learn_known_names, learn_target_spellings
+from mel_ray.training.own_labels import Pair, confident_pairs, pairs_of_the_kb
 from mel_ray.training.ranker.checks import are_corrections
 from mel_ray.training.ranker.refit import read_labels, refit_ranker, relabelled
 
@@ -114,6 +117,10 @@ class TrainJob:
         self.run = self.out / RUNS / fingerprint(self.identity, self.base.fingerprint(), __version__)
         self.report: list[str] = []
 
+    @cached_property
+    def owned(self) -> Owned:
+        return Owned(self.out)
+
     def finished_before(self) -> bool:
         if not is_finished(self.out):
             if (names := self.out.names()) and RUNS not in names and OWNED not in names:
@@ -128,22 +135,57 @@ class TrainJob:
         return not self.settings.overwrite
 
     def execute(self, scratch: Path) -> None:
-        settings, scan, owned = self.settings, self.scan, Owned(self.out)
+        settings, scan = self.settings, self.scan
         counted, in_dev, self.in_target = (
             tally(scan, files, settings.max_rejected) for files in (self.train, self.dev, self.target)
         )
-        self.labelled = usable_labels(scan, self.kb, counted, in_dev)
-        owned.claim(self.run)
+        if settings.documents:
+            self.labelled = usable_labels(scan, self.kb, counted, in_dev)
+        self.owned.claim(self.run)
         # A bad knowledge base should not wait to be found until the encoder has been trained.
         self.chunks = None if settings.ranker_only else prepare_chunks(self.executor, self.kb, self.run)
         affordable_rejects(self.chunks or [], settings.max_rejected)
-        usable = counted.labels_among(self.labelled)
-        if self._are_corrections(usable + counted.labels[NIL]):
+        if not settings.documents:
+            model = self._without_labels(in_dev, scratch)
+        elif self._are_corrections(counted.labels_among({*self.labelled, NIL})):
             model = self._with_corrections(scratch / "priors")
         else:
             model = self._trained(counted, in_dev, scratch)
         model.save(self.out, training=self.identity, report=self.report)
-        owned.sweep()
+        self.owned.sweep({self.owned.path_of(model.vectors_in(self.out))})
+
+    def _own_labels(self, name: str, pairs: Iterable[Pair]) -> InputFiles:
+        write_records(file := self.run / f"{name}.jsonl", "documents", map(Pair.record, pairs))
+        return InputFiles([file], ReadOptions(labelled=True))
+
+    def _without_labels(self, in_dev: Tally, scratch: Path) -> Model:
+        if (of_kb := pairs_of_the_kb(self.scan, self.kb)) is None:
+            self.report.append(
+                "The knowledge base has too few aliases, names and descriptions to learn from and to check by, so the "
+                "model is the one that it started from. Add some, or give labelled documents."
+            )
+            return self.base
+        confident = confident_pairs(self._linker(self.base), self._target_sample()) if self.target.files else []
+        self.report.append(
+            f"Learned from {len(of_kb[0]):,} of the entities' own texts and {len(confident):,} confident links."
+        )
+        self.train = self._own_labels("own-labels", [*of_kb[0], *confident])
+        if not self.dev.files:
+            self.dev = self._own_labels("held-out-names", of_kb[1])
+        self.labelled = usable_labels(
+            self.scan, self.kb, *(tally(self.scan, each, 1) for each in (self.train, self.dev))
+        )
+        model = self._train_encoder(0, scratch / "encoder")
+        if in_dev.records and model != self.base:
+            model = self._dev_check(in_dev).better("Whole model", self.base, model)
+        return model
+
+    def _dev_check(self, in_dev: Tally) -> DevCheck:
+        dev = sample_documents(self.scan, self.dev, _DEV_LABELS / max(in_dev.labels_among({*self.labelled, NIL}), 1))
+        return DevCheck([relabelled(document, self.labelled) for document in dev], self._linker, self.report)
+
+    def _target_sample(self) -> list[Document]:
+        return sample_documents(self.scan, self.target, _TARGET_CHARACTERS / max(self.in_target.characters, 1))
 
     def _trained(self, counted: Tally, in_dev: Tally, scratch: Path) -> Model:
         settings, scan, usable = self.settings, self.scan, counted.labels_among(self.labelled)
@@ -158,8 +200,7 @@ class TrainJob:
                 )
         if settings.name_model_steps:
             model = learn_known_names(scan, self.kb, model, frozenset(self.labelled), settings, scratch / "spelling")
-        dev = sample_documents(scan, self.dev, _DEV_LABELS / max(in_dev.labels_among({*self.labelled, NIL}), 1))
-        self.check = DevCheck([relabelled(document, self.labelled) for document in dev], self._linker, self.report)
+        self.check = self._dev_check(in_dev)
         retrained = model != self.base
         model = self._train_ranker(model, share, scratch)
         if self.target.files and settings.learn_spellings:
@@ -176,7 +217,8 @@ class TrainJob:
         if is_finished(place):
             return IndexVersion.current(place)
         settings = self.settings.for_index(self.settings.kb, str(place))
-        return IndexBuild(settings, model, self.run / "vectors").run(self.executor, self.chunks)
+        self.owned.claim(vectors := model.vectors_in(self.out))
+        return IndexBuild(settings, model, vectors).run(self.executor, self.chunks)
 
     def _linker(self, model: Model) -> Linker:
         return Linker(model, ShardedIndex.mapped(self._index(model)), LinkOptions(precision=self.settings.precision))
@@ -300,8 +342,7 @@ class TrainJob:
         return replace(model, detector=file)
 
     def _learn_spellings(self, model: Model, file: Path) -> Model:
-        documents = sample_documents(self.scan, self.target, _TARGET_CHARACTERS / max(self.in_target.characters, 1))
-        adapted = learn_target_spellings(self._linker(model), documents, model, self.settings.seed, file)
+        adapted = learn_target_spellings(self._linker(model), self._target_sample(), model, self.settings.seed, file)
         if adapted is None:
             self.report.append("Name model: --target has too few confident links to learn spellings from.")
         return self.check.better("Name model", model, adapted, _DEV_NOISE) if adapted else model

@@ -20,7 +20,7 @@ from mel_ray.storage.location import Location
 from mel_ray.storage.manifests import check_files, fingerprint, is_finished
 
 SHIPPED = Path(__file__).parent / "weights"
-RUNS = "_runs"
+RUNS, _VECTORS = "_runs", "_vectors"
 _ENCODER, _NAME_MODEL, _RANKER, _PRIORS = "encoder", "spelling.safetensors", "ranker.safetensors", "priors.safetensors"
 _DETECTOR = "detector.safetensors"
 
@@ -133,6 +133,10 @@ class Model:
 
     def load_name_model(self, precision: Precision) -> NameModel:
         return _loaded_name_model(self, precision == "float32")
+
+    def vectors_in(self, place: Location) -> Location:
+        """Where `train` leaves the knowledge base's vectors in a model's folder, so that `index` need not encode it."""
+        return place / _VECTORS / fingerprint(self.encoder_id)
 
     def retrieves_by_context(self) -> bool:
         return self.encoder_folder is not None and stored_config(self.encoder_folder).trained

@@ -16,9 +16,12 @@ class Owned:
         self._last_used: dict[str, float] = read_json(self._file) if self._file.exists() else {}
         self._last_used |= dict.fromkeys(listed, time.time())
 
+    def path_of(self, place: Location) -> str:
+        return place.path[len(self.folder.path) + 1 :]
+
     def claim(self, *places: Location) -> None:
         """Before they are made, so that the next run can clear up after a killed one."""
-        self._last_used |= {place.path[len(self.folder.path) + 1 :]: 0 for place in places}
+        self._last_used |= dict.fromkeys(map(self.path_of, places), 0)
         write_json(self._file, self._last_used)
 
     def sweep(self, used: Collection[str] = (), grace_seconds: float = 0) -> None:

@@ -115,7 +115,7 @@ def prepare(
     detect: Detect | None = None,
 ) -> Preparation:
     known = frozenset(labelled)
-    source = Side(train, SourceMentions(held_out_share=held_out_share, known=known))
+    source = Side(train, SourceMentions(held_out_share=held_out_share, known=known, by_language=recipe.names_only))
     counts = source.count(scan)
     if not counts:
         raise MelRayError("All labelled documents were held out for the ranker. Split the text into more documents.")
@@ -126,7 +126,9 @@ def prepare(
             raise MelRayError("--target holds no mention for the critic. Add text, or raise --target-fraction.")
         samplers["target"] = (target, side.sampler(surfaces, examples, recipe.seed))
     dev_examples = _dev_examples(scan, dev, known, recipe.dev_mentions)
-    frequencies = Counter({str(entity): count for (_, entity), count in counts.items()})
+    frequencies: Counter[str] = Counter()
+    for (_, entity), count in counts.items():
+        frequencies[str(entity)] += count
     pool = gather_pool(scan, kb, labelled, frequencies, [example.entity for example in dev_examples], recipe.pool_size)
     has_target = "target" in samplers
     pseudo_labeller = (

@@ -61,13 +61,14 @@ def is_for_ranker(document: Document, share: float) -> bool:
 class SourceMentions:
     held_out_share: float
     known: Container[str]
+    by_language: bool = False
 
     def __call__(self, documents: Iterable[Document]) -> Iterator[tuple[Document, Mention, Group]]:
         for document in documents:
             if not is_for_ranker(document, self.held_out_share):
                 for mention in document.mentions or ():
                     if mention.entity not in (None, NIL) and mention.entity in self.known:
-                        yield document, mention, ("", str(mention.entity))
+                        yield document, mention, (document.language if self.by_language else "", str(mention.entity))
 
 
 @dataclass(frozen=True, kw_only=True)

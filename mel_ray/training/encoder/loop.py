@@ -24,13 +24,13 @@ from mel_ray.training.encoder.corpus import Corpus, Preparation
 from mel_ray.training.encoder.examples import Example
 from mel_ray.training.encoder.metrics import MetricsLogger
 from mel_ray.training.encoder.negatives import PoolIndex
-from mel_ray.training.encoder.step import Batch, Trainer, encode_examples
+from mel_ray.training.encoder.step import Batch, Trainer, encode_entities, encode_examples
 
 
 def encoder_to_train(base: Path, recipe: Recipe, device: torch.device) -> Encoder:
     torch.manual_seed(recipe.seed)  # Weights that the folder lacks are drawn alike on every worker.
     config = recipe.model_dump(include={"markers", "pooling"}, exclude_none=True)
-    return load_encoder(base, device, torch.float32, trained=True, **config)
+    return load_encoder(base, device, torch.float32, **config, **{} if recipe.names_only else {"trained": True})
 
 
 def batch_rows(recipe: Recipe, workers: int) -> int:
@@ -74,9 +74,9 @@ class Run:
     def _refresh(self) -> None:
         trainer, progress = self.trainer, self.progress
         if self.corpus.dev or progress.step < self.recipe.steps:
-            texts = [member.text for member in self.corpus.pool.members]
+            encode = partial(encode_entities, trainer.encoder)
             with trainer.autocast():
-                self.negatives = PoolIndex(group.encode_together(texts, trainer.encoder.entities))
+                self.negatives = PoolIndex(group.encode_together(self.corpus.pool.members, encode))
         if self.corpus.dev:
             recall = self.recall(self.corpus.dev)
             progress.dev.append({"step": progress.step, "recall": recall, "mean": fmean(recall.values())})

@@ -2,9 +2,9 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, distributed, nn
@@ -19,17 +19,10 @@ from mel_ray.training.encoder import group
 from mel_ray.training.encoder.corpus import Corpus
 from mel_ray.training.encoder.critic import Critic
 from mel_ray.training.encoder.examples import Example
+from mel_ray.training.encoder.negatives import PoolIndex
 from mel_ray.training.encoder.pool import Pool, PoolEntity
 
 _MINED = 6
-
-
-class Neighbours(Protocol):
-    """The pool's vectors as of their last refresh."""
-
-    vectors: Tensor
-
-    def nearest(self, queries: Tensor, k: int) -> list[list[int]]: ...
 
 
 class Batch(NamedTuple):
@@ -40,14 +33,17 @@ class Batch(NamedTuple):
 
 
 def encode_examples(encoder: Encoder, examples: Sequence[Example]) -> Tensor:
-    return encoder.mentions(
-        [example.text for example in examples], [[(example.start, example.end)] for example in examples]
-    )[0]
+    """In their context if the encoder is to retrieve by that, and else as names."""
+    if not encoder.config.trained:
+        return encoder.names([example.text[example.start : example.end] for example in examples])
+    return encoder.mentions([example.text for example in examples], [[(one.start, one.end)] for one in examples])[0]
 
 
-def _encode_distinct(encode: Callable[[list[str]], Tensor], texts: list[str]) -> Tensor:
+def encode_entities(encoder: Encoder, entities: Sequence[PoolEntity]) -> Tensor:
+    """Each distinct one once."""
+    texts = [entity.text if encoder.config.trained else entity.name for entity in entities]
     rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-    return encode(list(rows))[[rows[text] for text in texts]]
+    return (encoder.entities if encoder.config.trained else encoder.names)(list(rows))[[rows[text] for text in texts]]
 
 
 class _Objective(nn.Module):
@@ -57,21 +53,22 @@ class _Objective(nn.Module):
         super().__init__()
         self.encoder, self.pool, self.recipe = encoder, pool, recipe
 
-    def forward(self, batch: Batch, neighbours: Neighbours) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, batch: Batch, neighbours: PoolIndex) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         mentions_BD = encode_examples(self.encoder, [*batch.source, *batch.target])
         source_BD = mentions_BD[: len(batch.source)]
         rngs = [random.Random(example.draw) for example in batch.source]
         gold = [self.pool.labelled[example.entity] for example in batch.source]
         mined = neighbours.nearest(source_BD.detach(), _MINED)
         entities = gold + list(map(self._hard_negative, gold, mined, rngs))
-        entities_ED = _encode_distinct(self.encoder.entities, [entity.text for entity in entities])
+        entities_ED = encode_entities(self.encoder, entities)
+        gold_BD = entities_ED[: len(gold)].detach()
         linking = self._contrast(source_BD, entities_ED, [entity.id for entity in entities])
         if not (self.pool.translated and self.recipe.name_pair_weight):
-            return linking, torch.zeros_like(linking), mentions_BD
+            return linking, torch.zeros_like(linking), mentions_BD, gold_BD
         named = [rng.choice(self.pool.translated) for rng in rngs]
         foreign = [rng.choice(entity.foreign_names) for rng, entity in zip(rngs, named, strict=True)]
         foreign_BD, names_BD = self.encoder.names(foreign + [entity.name for entity in named]).chunk(2)
-        return linking, self._contrast(foreign_BD, names_BD, [entity.key for entity in named]), mentions_BD
+        return linking, self._contrast(foreign_BD, names_BD, [entity.key for entity in named]), mentions_BD, gold_BD
 
     def _hard_negative(self, gold: PoolEntity, mined: list[int], rng: random.Random) -> PoolEntity:
         namesakes = [member for member in self.pool.namesakes.get(gold.key, ()) if member.id != gold.id]
@@ -129,7 +126,7 @@ class Trainer:
         half = self.dtype != torch.float32
         return torch.autocast(self.encoder.device.type, self.dtype if half else None, enabled=half)
 
-    def step(self, number: int, batches: Sequence[Batch], neighbours: Neighbours) -> dict[str, float]:
+    def step(self, number: int, batches: Sequence[Batch], neighbours: PoolIndex) -> dict[str, float]:
         """Schedules and random state follow from the step's number, so a resumed run repeats them."""
         recipe = self.recipe
         torch.manual_seed(hash((recipe.seed, number, group.rank())))
@@ -141,8 +138,8 @@ class Trainer:
             later = isinstance(self.objective, DistributedDataParallel) and position < len(batches)
             with self.objective.no_sync() if later else nullcontext():  # type: ignore[operator]
                 with self.autocast():
-                    linking, naming, mentions_BD = self.objective(batch, neighbours)
-                gap = self._gap(batch, mentions_BD, neighbours, hash((recipe.seed, number, position)))
+                    linking, naming, mentions_BD, gold_BD = self.objective(batch, neighbours)
+                gap = self._gap(batch, mentions_BD, gold_BD, neighbours, hash((recipe.seed, number, position)))
                 loss = linking + recipe.name_pair_weight * naming + recipe.adversary_weight * warmed * gap
                 self.scaler.scale(loss / len(batches)).backward()
             means = group.gather(torch.stack([linking, naming, gap]).detach()[None]).mean(0) / len(batches)
@@ -155,25 +152,23 @@ class Trainer:
         self.encoder.eval()
         return dict(totals)
 
-    def _gap(self, batch: Batch, mentions_BD: Tensor, neighbours: Neighbours, seed: int) -> Tensor:
+    def _gap(self, batch: Batch, mentions_BD: Tensor, gold_BD: Tensor, neighbours: PoolIndex, seed: int) -> Tensor:
         if not batch.target:
             return mentions_BD.new_zeros(())
-        source_BD, target_BD = self._view(batch, mentions_BD, neighbours)
+        source_BD, target_BD = self._view(batch, mentions_BD, gold_BD, neighbours)
         # Every worker's critic learns from all vectors, so it does not depend on their number.
         seen = group.gather(source_BD.detach()), group.gather(target_BD.detach())
         self.critic.learn(self.critic_optimiser, *seen, seed)
         group.copy_from_first(self.critic)
         return self.critic.gap(source_BD, target_BD)
 
-    def _view(self, batch: Batch, mentions_BD: Tensor, neighbours: Neighbours) -> tuple[Tensor, Tensor]:
+    def _view(self, batch: Batch, mentions_BD: Tensor, gold_BD: Tensor, neighbours: PoolIndex) -> tuple[Tensor, Tensor]:
         """What the critic sees. Subtracting the entity's vector leaves it the language and not the identity."""
         source_BD, target_BD = mentions_BD.chunk(2)
         if (pseudo_labeller := self.corpus.pseudo_labeller) is None:
             return source_BD, target_BD
         rows, trusted_B = pseudo_labeller.guess(batch.target, target_BD.detach() @ neighbours.vectors.T)
-        pool = self.corpus.pool
-        entities = [pool.labelled[example.entity] for example in batch.source] + [pool.members[row] for row in rows]
         with torch.no_grad(), self.autocast():
-            gold_BD, guessed_BD = _encode_distinct(self.encoder.entities, [entity.text for entity in entities]).chunk(2)
+            guessed_BD = encode_entities(self.encoder, [self.corpus.pool.members[row] for row in rows])
         # Gradients reach only the target mentions whose pseudo-label is trusted.
         return source_BD.detach() - gold_BD, torch.where(trusted_B[:, None], target_BD, target_BD.detach()) - guessed_BD
