@@ -5,7 +5,6 @@ kb: s3://my-bucket/entities/
 target: s3://my-bucket/unlabelled/  # text in the languages to link; leave it out to train without the critic
 dev: s3://my-bucket/dev/            # chooses the step to keep
 out: s3://my-bucket/model
-vector_cache: s3://my-bucket/vectors  # jobs/index.yaml then encodes nothing again
 
 workers: 8
 gpus_per_worker: 1

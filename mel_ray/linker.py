@@ -65,7 +65,7 @@ class Linker:
         self.index, self.options, self.timer = index, options, StageTimer()
         self.encoder = encoder or model.load_encoder(options.precision)
         self.name_model = model.load_name_model(options.precision)
-        self._model = model
+        self.model = model
         self.ranker = Ranker.load(model.ranker)
         self.priors = Priors.load(model.priors) if model.priors else None
         self.surveyed: Survey | None = None
@@ -182,7 +182,7 @@ class Linker:
 
     @cached_property
     def _detector(self) -> FindMentions:
-        return detector_for(self.options, self._model.detector, self.index, self.encoder)
+        return detector_for(self.options, self.model.detector, self.index, self.encoder)
 
     @torch.inference_mode()
     def candidates(

@@ -88,16 +88,14 @@ def test_unlabelled_text_teaches_the_name_model_how_its_language_spells(tmp_path
     random.Random(0).shuffle(places)
     written = [one["name"].translate(dialect) for one in places]
     texts = [parse_document(document(name, name)) for name in written[:1100]]
-    linker, model = Linker.load(build_index(tmp_path, places)), Model.named("none")
-    assert learn_target_spellings(linker, texts[:50], model, 0, tmp_path / "spelling") is None
-    adapted = learn_target_spellings(linker, texts, model, 0, tmp_path / "spelling")
+    linker, model = Linker.load(build_index(tmp_path, places)), NameModel.load(Model.named("none").name_model)
+    assert learn_target_spellings(linker, texts[:50], 0) is None
+    adapted = learn_target_spellings(linker, texts, 0)
 
     @torch.no_grad()
     def similarity(model):
         unseen = [(name, one["name"]) for name, one in zip(written[1100:], places[1100:], strict=True) if "w" in name]
-        sides = (
-            NameModel.load(model.name_model).encode(list(map(Spelling.of, side))) for side in zip(*unseen, strict=True)
-        )
+        sides = (model.encode(list(map(Spelling.of, side))) for side in zip(*unseen, strict=True))
         return torch.cosine_similarity(*sides).mean()
 
     assert similarity(adapted) > similarity(model) + 0.01

@@ -14,11 +14,11 @@ from mel_ray.errors import MelRayError
 from mel_ray.io.scans import InputFiles, scan_here
 from mel_ray.model.folder import Model
 from mel_ray.records.columns import ReadOptions
-from mel_ray.records.documents import parse_document
+from mel_ray.records.documents import Document, Mention, parse_document
 from mel_ray.settings import Recipe, TrainSettings
 from mel_ray.training.encoder.corpus import prepare
 from mel_ray.training.encoder.critic import Critic
-from mel_ray.training.encoder.examples import Example
+from mel_ray.training.encoder.examples import Example, draw_examples, example_batches
 from mel_ray.training.encoder.loop import Run, encoder_to_train
 from mel_ray.training.encoder.step import encode_examples
 from mel_ray.training.labels import tally, usable_labels
@@ -239,3 +239,13 @@ def test_the_plan_for_eight_gpus_on_two_nodes():
         plan(workers=9)
     with pytest.raises(MelRayError, match="holds 4"):
         plan(workers=8, cpus_per_worker=20)
+
+
+def test_a_mention_is_stored_once_however_often_it_is_drawn():
+    mentions = [(Document(id=name, text=name), Mention(0, 1, "", name), ("", name)) for name in "abc"]
+    table = draw_examples(mentions, {("", "a"): 200, ("", "b"): 100, ("", "c"): 0}, 0)
+    drawn = [example for batch in example_batches(lambda: [table], 800, 16) for example in batch]
+    assert len(table) == 2 and sorted(example.draw for example in drawn) == sorted(
+        table["draws"].combine_chunks().flatten().to_pylist()
+    )
+    assert all({example.entity for example in drawn[start : start + 30]} == {"a", "b"} for start in range(0, 240, 30))

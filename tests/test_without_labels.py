@@ -44,6 +44,7 @@ def test_with_nothing_to_learn_from_the_start_is_kept(cli, tmp_path, tiny_model)
     assert "only an encoder" in cli("train", "--kb", kb, "--ranker-only", "--out", tmp_path / "other", code=1).err
 
 
+@pytest.mark.slow
 def test_index_does_not_encode_again_what_train_did(cli, tmp_path, places, tiny_model, monkeypatch):
     kb, labelled = (
         write_lines(tmp_path / "kb.jsonl", places),

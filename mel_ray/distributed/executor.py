@@ -2,12 +2,14 @@
 
 import gc
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from mel_ray.distributed import ON_CLUSTER
 from mel_ray.distributed.resources import Plan
 from mel_ray.distributed.runtime import ray_session
 from mel_ray.distributed.shards import needs_actors, shard_actors
@@ -60,6 +62,13 @@ class RayExecutor:
                 yield partial(ShardedIndex, index, shards)
         else:
             yield partial(ShardedIndex.mapped, index)
+
+    def run_once(self, work: Callable[[], Result]) -> Result:
+        """Without a cluster, this process is on the same machine as a worker, and has started already."""
+        if not os.environ.get(ON_CLUSTER):
+            return work()
+        (result,) = self.map_with_model([None], lambda: lambda _: work(), calls=1)
+        return result
 
     def train_encoder(self, task: "EncoderTask") -> "TrainedEncoder":
         from mel_ray.distributed.train_encoder import train_encoder

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +34,11 @@ from mel_ray.storage.location import Location
 from mel_ray.training.encoder import group
 from mel_ray.training.encoder.checkpoints import read_outcome
 from mel_ray.training.encoder.corpus import Corpus
-from mel_ray.training.encoder.examples import Example, examples_of
+from mel_ray.training.encoder.examples import Example, example_batches
 from mel_ray.training.encoder.loop import EncoderTask, Run, TrainedEncoder, batch_rows, encoder_to_train
 
 _SORTED_BLOCK_BYTES = 16 << 20
+_ROWS_AT_ONCE, _MAX_HELD_ROWS = 4096, 200_000
 _RUN_NAME = "encoder"
 
 
@@ -46,6 +47,7 @@ class _Work:
     settings: TrainSettings
     base: Location
     corpus: "ray.ObjectRef[Corpus]"
+    small_sides: set[str]
     threads: int
     news: Queue
 
@@ -66,11 +68,13 @@ class _OneMachineConfig(TorchConfig):  # type: ignore[misc]
     backend_cls = _OneMachine
 
 
-def _batches(side: str, rows: int) -> Iterator[list[Example]]:
+def _batches(side: str, passes: int, is_small: bool, rows: int) -> Iterator[list[Example]]:
     """Every worker reads the joined batches and keeps its share, so the order is the same after a restart."""
     configure_ray_data(_SORTED_BLOCK_BYTES)
-    tables = ray.train.get_dataset_shard(side).iter_batches(batch_size=rows, batch_format="pyarrow", drop_last=True)
-    return map(examples_of, tables)
+    shard = ray.train.get_dataset_shard(side)
+    read = partial(shard.iter_batches, batch_size=_ROWS_AT_ONCE, batch_format="pyarrow")
+    # Starting a pass costs Ray Data more than holding a small side does.
+    return example_batches(cache(lambda: list(read())) if is_small else read, passes, rows)
 
 
 def _worker(config: dict[str, _Work]) -> None:
@@ -88,7 +92,8 @@ def _worker(config: dict[str, _Work]) -> None:
     tell = work.news.put if group.rank() == 0 else lambda _: None
     tell((run.progress, None))
     rows = batch_rows(recipe, group.size())
-    for measures in run.steps(_batches("source", rows), _batches("target", rows) if corpus.has_target else None):
+    batches = {side: _batches(side, passes, side in work.small_sides, rows) for side, passes in corpus.passes.items()}
+    for measures in run.steps(batches["source"], batches.get("target")):
         tell((run.progress, measures))
         if (step := run.progress.step) % settings.checkpoint_every == 0 or step == recipe.steps:
             with tempfile.TemporaryDirectory() as scratch:
@@ -130,7 +135,15 @@ def train_encoder(task: EncoderTask, plan: Plan) -> TrainedEncoder:
     system, path = run.resolve()
     datasets = {side: _ordered(plan, *sampler) for side, sampler in preparation.samplers.items()}
     with _listening(task.metrics.add) as news:
-        work = _Work(settings=settings, base=base, corpus=ray.put(preparation.corpus), threads=plan.threads, news=news)
+        small = {side for side, dataset in datasets.items() if dataset.count() <= _MAX_HELD_ROWS}
+        work = _Work(
+            settings=settings,
+            base=base,
+            small_sides=small,
+            corpus=ray.put(preparation.corpus),
+            threads=plan.threads,
+            news=news,
+        )
         trainer = TorchTrainer(
             _worker,
             train_loop_config={"work": work},

@@ -40,6 +40,9 @@ class Executor(Protocol):
     def serve(self, index: IndexVersion, mode: ShardMode) -> AbstractContextManager[Callable[[], ShardedIndex]]:
         """Gives the function with which a worker opens the index."""
 
+    def run_once(self, work: Callable[[], Result]) -> Result:
+        """Where there is room for a model and an index."""
+
     def train_encoder(self, task: "EncoderTask") -> "TrainedEncoder": ...
 
 
@@ -73,6 +76,9 @@ class LocalExecutor:
 
     def serve(self, index: IndexVersion, mode: ShardMode) -> AbstractContextManager[Callable[[], ShardedIndex]]:
         return nullcontext(partial(ShardedIndex.mapped, index))
+
+    def run_once(self, work: Callable[[], Result]) -> Result:
+        return work()
 
     def train_encoder(self, task: "EncoderTask") -> "TrainedEncoder":
         return task.run_here()

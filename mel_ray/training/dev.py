@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from statistics import fmean
+from typing import Any
 
 from mel_ray.linker import Linker
 from mel_ray.model.folder import Model
@@ -23,16 +25,21 @@ def accuracy_by_language(linker: Linker, documents: Sequence[Document]) -> dict[
 
 
 class DevCheck:
-    def __init__(self, documents: Sequence[Document], linker_of: Callable[[Model], Linker], report: list[str]) -> None:
+    def __init__(
+        self,
+        documents: Sequence[Document],
+        with_linker: Callable[[Model, Callable[[Linker], Any]], Any],
+        report: list[str],
+    ) -> None:
         self._documents = [
             document for document in documents if any(mention.entity for mention in document.mentions or ())
         ]
-        self._linker_of, self._report = linker_of, report
+        self._with_linker, self._report = with_linker, report
         self._scores: dict[str, dict[str, float]] = {}
 
     def _score(self, model: Model) -> dict[str, float]:
         if (key := model.fingerprint()) not in self._scores:
-            self._scores[key] = accuracy_by_language(self._linker_of(model), self._documents)
+            self._scores[key] = self._with_linker(model, partial(accuracy_by_language, documents=self._documents))
         return self._scores[key]
 
     def _gain(self, part: str, start: Model, refitted: Model) -> float:

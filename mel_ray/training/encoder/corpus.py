@@ -20,13 +20,15 @@ from mel_ray.training.encoder.examples import (
     SourceMentions,
     TargetMentions,
     draw_examples,
-    examples_of,
+    example_batches,
     mention_fraction,
     sampling_rates,
 )
 from mel_ray.training.encoder.pool import Pool, PoolEntity, gather_pool
 from mel_ray.training.encoder.pseudo_labels import PseudoLabeller
 from mel_ray.training.labels import documents_of
+
+_PASSES_PER_EPOCH = 8
 
 Detect = Callable[[list[Document]], list[Document]]
 Mentions = Callable[[Iterable[Document]], Iterator[tuple[Document, Mention, Group]]]
@@ -38,8 +40,13 @@ class Corpus:
 
     pool: Pool
     dev: list[Example]
-    has_target: bool
+    passes: dict[str, int]
+    """Over each side's drawn mentions."""
     pseudo_labeller: PseudoLabeller | None
+
+    @property
+    def has_target(self) -> bool:
+        return "target" in self.passes
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,11 @@ class Side:
         return lambda chunk: draw_examples(
             self._mentions(chunk), rates, (seed, chunk[0].number, text_hash(chunk[0].content.hex()))
         )
+
+
+def _passes(counts: Counter[Group], wanted: int) -> int:
+    """Enough that few mentions come twice in one, and so twice in a row."""
+    return 1 + _PASSES_PER_EPOCH * wanted // counts.total()
 
 
 def _dev_examples(scan: Scan, dev: InputFiles, known: frozenset[str], each: int) -> list[Example]:
@@ -95,7 +107,7 @@ class Preparation:
 
         def batches(side: str) -> Iterator[list[Example]]:
             table = pa.concat_tables(scan_here(*self.samplers[side])).sort_by("draw")
-            return (examples_of(table.slice(start, rows)) for start in range(0, len(table), rows))
+            return example_batches(lambda: [table], self.corpus.passes[side], rows)
 
         return batches("source"), batches("target") if self.corpus.has_target else None
 
@@ -120,11 +132,13 @@ def prepare(
     if not counts:
         raise MelRayError("All labelled documents were held out for the ranker. Split the text into more documents.")
     samplers = {"source": (train, source.sampler(counts, examples, recipe.seed))}
+    passes = {"source": _passes(counts, examples)}
     if target.files and recipe.adversary_weight:
         side = Side(target, TargetMentions(fraction=recipe.target_fraction, seed=recipe.seed), detect)
         if not (surfaces := side.count(scan)):
             raise MelRayError("--target holds no mention for the critic. Add text, or raise --target-fraction.")
         samplers["target"] = (target, side.sampler(surfaces, examples, recipe.seed))
+        passes["target"] = _passes(surfaces, examples)
     dev_examples = _dev_examples(scan, dev, known, recipe.dev_mentions)
     frequencies: Counter[str] = Counter()
     for (_, entity), count in counts.items():
@@ -134,4 +148,4 @@ def prepare(
     pseudo_labeller = (
         PseudoLabeller(name_model, pool, frequencies) if has_target and recipe.critic_view == "residual" else None
     )
-    return Preparation(Corpus(pool, dev_examples, has_target, pseudo_labeller), samplers)
+    return Preparation(Corpus(pool, dev_examples, passes, pseudo_labeller), samplers)

@@ -1,12 +1,14 @@
 """Which mentions training sees, and in which order."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mel_ray.hashes import hash_fraction, text_hash
 from mel_ray.names.keys import native_key
@@ -39,13 +41,25 @@ class Example(NamedTuple):
         return cls(text, mention.start - first, end - first, document.language, mention.entity or "", draw)
 
 
-_SCHEMA = pa.schema(
-    zip(Example._fields, (pa.string(), pa.int32(), pa.int32(), pa.string(), pa.string(), pa.float64()), strict=True)
-)
+_SCHEMA = pa.schema([
+    *zip(Example._fields, (pa.string(), pa.int32(), pa.int32(), pa.string(), pa.string(), pa.float64()), strict=True),
+    ("draws", pa.list_(pa.float64())),
+])  # fmt: skip
 
 
-def examples_of(table: pa.Table) -> list[Example]:
-    return [Example(**row) for row in table.to_pylist()]
+def example_batches(read: Callable[[], Iterable[pa.Table]], passes: int, rows: int) -> Iterator[list[Example]]:
+    """A mention is stored once with all its draws. Each pass over the tables gives those in its share of [0, 1)."""
+
+    def in_pass(table: pa.Table, number: int) -> Iterator[Example]:
+        draws = table["draws"].combine_chunks()
+        now = (draws.flatten().to_numpy() * passes).astype(int) == number
+        due = table.take(pc.list_parent_indices(draws).filter(now)).select(Example._fields[:-1]).to_pylist()
+        return (
+            Example(**row, draw=draw) for row, draw in zip(due, draws.flatten().filter(now).to_pylist(), strict=True)
+        )
+
+    examples = (example for number in range(passes) for table in read() for example in in_pass(table, number))
+    return iter(lambda: list(islice(examples, rows)), [])
 
 
 def mention_fraction(document: Document, mention: Mention, seed: int) -> float:
@@ -102,8 +116,8 @@ def draw_examples(
 ) -> pa.Table:
     rng = np.random.default_rng(seed)
     drawn = [
-        Example.of(document, mention, draw)._asdict()
+        Example.of(document, mention, rng.random())._asdict() | {"draws": rng.random(count)}
         for document, mention, group in mentions
-        for draw in rng.random(rng.poisson(rates[group]))
+        if (count := rng.poisson(rates[group]))
     ]
     return pa.Table.from_pylist(drawn, _SCHEMA)

@@ -1,4 +1,4 @@
-"""Refitting the name model: to the knowledge base's votes_by_name names, and to the spellings of unlabelled text."""
+"""Refitting the name model: to the knowledge base's own names, and to the spellings of unlabelled text."""
 
 import heapq
 import logging
@@ -33,11 +33,10 @@ _AGREED = 0.6
 _MIN_PAIRS, _BATCH, _ROUNDS = 500, 256, 3
 
 
-def _fitted(model: Model, pairs: Sequence[Pair], file: Path, steps: int, seed: int) -> Model:
+def _fitted(model: Model, pairs: Sequence[Pair], steps: int, seed: int) -> NameModel:
     name_model = NameModel.load(model.name_model)
     fit_name_model(name_model, pairs, steps=steps, batch_size=_BATCH, learning_rate=5e-4, seed=seed)
-    name_model.save(file)
-    return replace(model, name_model=file)
+    return name_model.cpu()
 
 
 def learn_known_names(
@@ -53,7 +52,8 @@ def learn_known_names(
     if not drawn:
         log.warning("The name model stays as it is: no unlabelled entity has `names` in another language.")
         return model
-    return _fitted(model, [pair for _, pair in drawn], file, settings.name_model_steps, settings.seed)
+    _fitted(model, [pair for _, pair in drawn], settings.name_model_steps, settings.seed).save(file)
+    return replace(model, name_model=file)
 
 
 def _names(index: ShardedIndex, ids: Sequence[str]) -> dict[str, str]:
@@ -78,9 +78,7 @@ def agreed_spellings(links: pa.Table, index: ShardedIndex) -> list[Pair]:
     return pairs
 
 
-def learn_target_spellings(
-    linker: Linker, documents: Sequence[Document], model: Model, seed: int, file: Path
-) -> Model | None:
+def learn_target_spellings(linker: Linker, documents: Sequence[Document], seed: int) -> NameModel | None:
     """Self-training: context and priors settle links that spelling alone would not, and those teach the spelling."""
     if not documents:
         return None
@@ -93,4 +91,4 @@ def learn_target_spellings(
     pairs = agreed_spellings(pa.concat_tables(links), linker.index)
     if len(set(pairs)) < _MIN_PAIRS:
         return None
-    return _fitted(model, pairs, file, _ROUNDS * len(pairs) // _BATCH, seed)
+    return _fitted(linker.model, pairs, _ROUNDS * len(pairs) // _BATCH, seed)

@@ -43,7 +43,9 @@ class Answers(NamedTuple):
         return self.right / self.labels
 
 
-def are_corrections(linker_of: Callable[[], Linker], documents: Sequence[Document]) -> bool:
+def are_corrections(
+    documents: Sequence[Document], with_linker: Callable[[Callable[[Linker], Answers]], Answers]
+) -> bool:
     """Whether the labels were picked because the linker erred or doubted. A ranker would learn to doubt everything."""
     mentions = [mention for document in documents for mention in document.mentions or ()]
     labelled = sum(bool(mention.entity) for mention in mentions)
@@ -51,7 +53,7 @@ def are_corrections(linker_of: Callable[[], Linker], documents: Sequence[Documen
         return True
     if labelled > _MAX_CORRECTIONS:
         return False
-    answers = Answers.of(linker_of().link_documents(documents), mentions)
+    answers = with_linker(lambda linker: Answers.of(linker.link_documents(documents), mentions))
     # On a new kind of data a linker is overconfident too, but there people label whole documents.
     whole = labelled >= _LABELS_IN_A_LABELLED_DOCUMENT * len(documents) and 2 * labelled > len(mentions)
     return answers.right < _ACCURACY_PER_CONFIDENCE * answers.confidence / (3 if whole else 1)

@@ -10,18 +10,16 @@ import numpy as np
 
 from mel_ray.candidates.priors import LinkCounts, Priors, count_links
 from mel_ray.hashes import hash_fraction, text_hashes
-from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.raw import Record
 from mel_ray.io.scans import InputFiles, Scan
 from mel_ray.linker import Linker
-from mel_ray.model.folder import Model
 from mel_ray.progress import Meter
 from mel_ray.ranking.ranker import Ranker
 from mel_ray.records.batches import mention_batches
 from mel_ray.records.documents import Document
 from mel_ray.records.fields import NIL
-from mel_ray.settings import LinkOptions, TrainSettings
+from mel_ray.settings import TrainSettings
 from mel_ray.training.augmentation import respelled
 from mel_ray.training.encoder.examples import is_for_ranker
 from mel_ray.training.labels import documents_of
@@ -107,7 +105,7 @@ def refit_schedule(labels: int) -> Schedule:
 
 
 def refit_ranker(
-    model: Model, index: IndexVersion, documents: Sequence[Document], counts: LinkCounts, settings: TrainSettings
+    start: Linker, documents: Sequence[Document], counts: LinkCounts, settings: TrainSettings
 ) -> tuple[Ranker, HeldOut | None]:
     """Without `dev`, also how such a ranker does on folds that it was not fitted to, where there are several."""
     labels, hidden = _labels(documents), set()
@@ -117,7 +115,7 @@ def refit_ranker(
         known = set(labels)
         visible = [relabelled(document, known, hidden) for document in documents]
         counts, documents = counts - count_links(documents) + count_links(visible), visible
-    linker = Linker(model, ShardedIndex.mapped(index, text_hashes(hidden)), LinkOptions(precision=settings.precision))
+    linker = Linker(start.model, ShardedIndex.mapped(start.index.version, text_hashes(hidden)), start.options)
     folds, meter = list(folds_with_priors(documents, counts)), Meter("mentions read for the ranker")
     true = [_training_batches(linker, fold, priors, meter) for fold, priors in folds]
     copies: list[list[TrainingBatch]] = [[] for _ in folds]
