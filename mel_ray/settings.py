@@ -169,7 +169,10 @@ class Recipe(Settings):
     seed: int = Field(0, ge=0, lt=2**31)
 
 
-_WITHOUT_LABELS = {"names_only": True, "steps": 400, "batch_size": 64, "refresh_every": 200, "name_pair_weight": 0}
+_WITHOUT_LABELS = {
+    "names_only": True, "steps": 400, "batch_size": 64, "learning_rate": 1e-4, "refresh_every": 200,
+    "name_pair_weight": 0,
+}  # fmt: skip
 
 
 class TrainSettings(JobSettings, Recipe):
