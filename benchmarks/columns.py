@@ -15,7 +15,7 @@ from recipes.workspace import DEFAULT_WORK, ENCODERS, Workspace, markdown
 
 
 def with_splink(sheet: pd.DataFrame, master: pd.DataFrame) -> float:
-    """Its usual recipe: u from random pairs, m by EM, and each row's best match if that is likelier than not."""
+    """Its usual recipe: u from random pairs, and m by EM. Each row's best match is kept above the best threshold."""
     import splink.comparison_library as library
     from splink import DuckDBAPI, SettingsCreator, block_on
     from splink import Linker as Splink
@@ -31,14 +31,19 @@ def with_splink(sheet: pd.DataFrame, master: pd.DataFrame) -> float:
     )
     database = DuckDBAPI()
     linker = Splink(
-        [database.register(table, name) for table, name in zip(tables, "ab", strict=True)], settings, log_level="ERROR"
+        [database.register(table, table_name=name) for table, name in zip(tables, "ab", strict=True)],
+        settings,
+        log_level="ERROR",
     )
     linker.training.estimate_u_using_random_sampling(1e6)
-    for column in ("name", "state"):
-        linker.training.estimate_parameters_using_expectation_maximisation(block_on(column))
-    pairs = linker.inference.predict(0.5).as_pandas_dataframe().sort_values("match_probability")
-    answers = dict(zip(pairs["unique_id_l"], pairs["unique_id_r"], strict=True))
-    return (sheet["Order"].map(answers).fillna("NIL") == sheet["gold"]).mean()
+    for rule in (block_on("name"), block_on("state", "country")):
+        linker.training.estimate_parameters_using_expectation_maximisation(rule)
+    pairs = linker.inference.predict().as_pandas_dataframe().sort_values("match_weight")
+    best = pairs.drop_duplicates("unique_id_l", keep="last").set_index("unique_id_l").loc[sheet["Order"]]
+    return max(
+        (best["unique_id_r"].where(best["match_weight"] >= threshold, "NIL").to_numpy() == sheet["gold"]).mean()
+        for threshold in best["match_weight"].unique()
+    )
 
 
 def places(cases: Path, work: Path, encoder: str) -> list[list]:

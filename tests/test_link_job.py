@@ -205,6 +205,16 @@ def test_an_item_that_kills_its_worker_ends_the_job_and_frees_its_cpu(monkeypatc
     assert ray.get(whole_machine.remote(), timeout=60) == "ran"
 
 
+@pytest.mark.usefixtures("shared_ray")
+def test_streamed_tables_are_not_cut_into_a_block_for_each_row():
+    from mel_ray.distributed.streams import Stream
+
+    sizes = Stream.of([50, 30], Plan(workers=1, cpus=1, gpus=0, node_memory=GIB))
+    rows = sizes.in_tasks(lambda size: pa.table({"number": range(size)})).tables(1 << 20)
+    assert rows.count() == 80
+    assert rows.num_blocks() <= 2
+
+
 @pytest.mark.parametrize(("memory", "nodes", "expected"), [(32, 1, 5), (32, 2, 10), (4, 2, 2), (float("inf"), 1, 16)])
 def test_no_more_shards_are_built_at_once_than_fit_in_memory(memory, nodes, expected):
     plan = Plan(workers=16, cpus=1, gpus=0, node_memory=memory * GIB, nodes=nodes)

@@ -22,7 +22,7 @@ RETRIES = 4
 _WORKERS_PER_READER = 16
 # Spot machines can be long in coming, and a large shard long in building.
 _PATIENCE_HOURS = 6
-_ONE_AT_PER_TIME: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow", "udf_modifying_row_count": True}
+_ONE_AT_A_TIME: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow", "udf_modifying_row_count": True}
 
 
 def configure_ray_data(block_bytes: int = 1) -> None:
@@ -83,9 +83,7 @@ class Stream:
             yield from _apply(block, expand)
 
         compute = TaskPoolStrategy(size=tasks)
-        mapped = self.dataset.map_batches(
-            apply, compute=compute, num_cpus=cpus, max_retries=RETRIES, **_ONE_AT_PER_TIME
-        )
+        mapped = self.dataset.map_batches(apply, compute=compute, num_cpus=cpus, max_retries=RETRIES, **_ONE_AT_A_TIME)
         return Stream(mapped, self._plan)
 
     def read(self, expand: Callable[[Any], Iterable[Any]]) -> "Stream":
@@ -106,17 +104,20 @@ class Stream:
             num_gpus=plan.gpus,
             max_restarts=-1,
             max_task_retries=RETRIES,
-            **_ONE_AT_PER_TIME,
+            **_ONE_AT_A_TIME,
         )
         return Stream(mapped, plan)
 
-    def tables(self) -> Dataset:
+    def tables(self, block_bytes: int) -> Dataset:
         """The rows of items that are Arrow tables."""
+        # The items first, since at their block size each row would be a block of its own.
+        items = self.dataset.materialize()
+        items.context.target_max_block_size = block_bytes
 
         def unwrap(block: pa.Table) -> Iterator[pa.Table]:
             yield from map(_raised, _unpack(block))
 
-        return self.dataset.map_batches(unwrap, num_cpus=min(self._plan.cpus, 1), **_ONE_AT_PER_TIME)
+        return items.map_batches(unwrap, num_cpus=min(self._plan.cpus, 1), **_ONE_AT_A_TIME).materialize()
 
     def __iter__(self) -> Iterator[Any]:
         try:

@@ -123,8 +123,8 @@ def _listening(handle: Callable[..., None]) -> Iterator[Queue]:
 
 
 def _ordered(plan: Plan, inputs: InputFiles, sample: Callable[[list[Record]], pa.Table]) -> Dataset:
-    drawn = Stream.of(inputs.files, plan).read(inputs.without_files().chunks_of).in_tasks(sample).tables().materialize()
-    drawn.context.target_max_block_size = _SORTED_BLOCK_BYTES
+    chunks = Stream.of(inputs.files, plan).read(inputs.without_files().chunks_of)
+    drawn = chunks.in_tasks(sample).tables(_SORTED_BLOCK_BYTES)
     return drawn.repartition(1 + drawn.size_bytes() // _SORTED_BLOCK_BYTES).sort("draw").materialize()
 
 
