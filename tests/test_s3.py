@@ -1,5 +1,6 @@
 """Every kind of input and output on a real S3 server, on loopback."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -53,6 +54,29 @@ def store(monkeypatch, tmp_path):
     yield store
     store.files.delete_dir_contents("bucket")
     store.server.shutdown()
+
+
+def test_a_small_file_is_one_upload_and_a_large_one_few_reads(store):
+    requests, file = [], Location.of("s3://bucket/a")
+    store.is_down = lambda request: requests.append(request["REQUEST_METHOD"])
+    file.write_bytes(content := b"a line\n" * 400_000)
+    assert requests == ["PUT"]
+    with file.open_stream() as stream:
+        assert b"".join(stream) == content and requests.count("GET") == 1
+
+
+def test_a_node_keeps_the_downloads_that_are_in_use_and_evicts_the_rest(store):
+    folders = {name: Location.of(f"s3://bucket/{name}") for name in ("used", "forgotten", "new")}
+    for name, folder in folders.items():
+        for number in range(3):
+            (folder / f"below/{number}").write_bytes(f"{name} {number}".encode())
+    used, forgotten = folders["used"].on_this_node(), folders["forgotten"].on_this_node()
+    for copy in (used, forgotten):
+        os.utime(copy, (0, 0))
+    folders["used"].on_this_node()
+    new = folders["new"].on_this_node()
+    assert sorted(new.parent.glob("*/")) == sorted([used, new])
+    assert [file.read_text() for file in sorted(new.glob("below/*"))] == ["new 0", "new 1", "new 2"]
 
 
 def test_passing_errors_are_retried_and_lasting_ones_delete_nothing(

@@ -33,7 +33,7 @@ from mel_ray.records.documents import parse_document
 from mel_ray.records.entities import parse_entity
 from mel_ray.records.sample import MENTIONS
 from mel_ray.settings import LinkSettings
-from mel_ray.storage.location import Location
+from mel_ray.storage.location import Location, total_size
 
 _READ_BYTES, _SAMPLE_BYTES, _SAMPLE_RECORDS = 32 << 20, 96 << 10, 600
 _USUAL_COMPRESSION = 4
@@ -77,7 +77,7 @@ def _draw(inputs: InputFiles) -> _Drawn:
     ratio = whole / stored if stored else _USUAL_COMPRESSION if packed else 1
     count = min(_SAMPLE_RECORDS, max(2, _SAMPLE_BYTES * len(records) // max(read, 1)))
     chosen = heapq.nsmallest(count, records, key=lambda record: text_hash(record.origin.file, record.number))
-    return _Drawn(chosen, max(read, ratio * sum(file.size() for file in inputs.files)))
+    return _Drawn(chosen, max(read, ratio * total_size(inputs.files)))
 
 
 def _index_of_a_sample(settings: LinkSettings, entities: InputFiles, folder: Path) -> tuple[IndexVersion, float, float]:

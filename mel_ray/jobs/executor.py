@@ -10,6 +10,7 @@ from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.raw import Record
 from mel_ray.io.scans import InputFiles, scan_here
 from mel_ray.settings import ShardMode
+from mel_ray.storage.location import total_size
 
 if TYPE_CHECKING:
     from mel_ray.training.encoder.loop import EncoderTask, TrainedEncoder
@@ -56,7 +57,7 @@ def small_job_bytes(has_encoder: bool) -> int:
 
 
 def scan(executor: Executor, inputs: InputFiles, work: Callable[[list[Record]], Result]) -> Iterator[Result]:
-    if sum(file.size() for file in inputs.files) < _SMALL_SCAN_BYTES:
+    if total_size(inputs.files) < _SMALL_SCAN_BYTES:
         return scan_here(inputs, work)
     return executor.map(inputs.files, work, read=inputs.without_files().chunks_of)
 

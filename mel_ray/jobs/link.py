@@ -34,7 +34,7 @@ from mel_ray.records.compared import compared_columns
 from mel_ray.records.sample import Sample
 from mel_ray.review.override_files import read_overrides
 from mel_ray.settings import NO_ENCODER, LinkOptions, LinkSettings
-from mel_ray.storage.location import Location, printable
+from mel_ray.storage.location import Location, for_each, printable, total_size
 from mel_ray.storage.locks import only_writer
 from mel_ray.storage.manifests import JOB, is_finished, read_json, write_json
 
@@ -117,7 +117,7 @@ class LinkJob:
     def _list(
         self, folder: LinkFolder, files: Sequence[Location], sample: Sample | None
     ) -> list[ListedFile | Location]:
-        small = len(files) == 1 or sum(file.size() for file in files) < _SMALL_LISTING_BYTES
+        small = len(files) == 1 or total_size(files) < _SMALL_LISTING_BYTES
         size = -(-len(files) // _LISTING_BATCHES) or 1
         batches = [(start, files[start : start + size]) for start in range(0, len(files), size)]
         executor = LocalExecutor() if small else self._executor(False)
@@ -212,7 +212,8 @@ class LinkJob:
             done = list(self._link(folder, index, plan, small, survey, totals_of(parts)["nil"])) if plan.tasks else []
             fresh, new_mentions = [part for part, _ in done], sum(mentions for _, mentions in done)
             stamps = {item.file: item.stamp for item in plan.wanted()}
-            if changing := changing + [file for file, stamp in stamps.items() if stamp_of(file) != stamp]:
+            now = dict(zip(stamps, for_each(stamp_of, list(stamps)), strict=True))
+            if changing := changing + [file for file in stamps if now[file] != stamps[file]]:
                 raise MelRayError(
                     f"{printable(changing[0])} changed while it was read, so it is not finished. "
                     "Run this command again when the file is complete."

@@ -33,7 +33,7 @@ from mel_ray.links.segments import in_segments
 from mel_ray.links.tasks import LinkedPart
 from mel_ray.records.columns import ReadOptions
 from mel_ray.records.links import link_schema
-from mel_ray.storage.location import Location, is_hidden, printable
+from mel_ray.storage.location import Location, for_each, is_hidden, printable
 from mel_ray.storage.manifests import JOB, MANIFEST, differences, read_json, write_json
 
 log = logging.getLogger(__name__)
@@ -139,8 +139,7 @@ class LinkFolder:
         for file in (rejects_file(self.place, key) for key in (*ledger.segment_hashes(), *ledger.superseded)):
             if file.name in rejects:
                 file.delete()
-        for part in read_parts(self.place):
-            (self.place / part.name).delete()
+        for_each(Location.delete, [self.place / part.name for part in read_parts(self.place)])
         (self.place / OLD_FOOTERS).delete()
         self.survey_file.delete()
         Ledger.file_in(self.place).delete()

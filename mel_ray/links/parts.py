@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Container, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ import pyarrow.parquet as pq
 
 from mel_ray.errors import MelRayError
 from mel_ray.records.fields import NIL
-from mel_ray.storage.location import Location
+from mel_ray.storage.location import Location, for_each
 from mel_ray.storage.manifests import read_json
 
 PART_NAME = re.compile(r"part-[0-9a-f]{16}-[0-9a-f-]{6,}\.parquet")
@@ -24,7 +23,6 @@ COUNTS = ("read", "linked", "empty", "rejected", "mentions", "nil", "doubtful")
 DOUBTFUL = 0.6
 """A row with less confidence is counted as doubtful."""
 _FOOTER_KEY = b"mel_ray.segments"
-_PARALLEL_READS = 16
 
 Counts = dict[str, int]
 
@@ -104,8 +102,7 @@ def _metadata(file: Location) -> pq.FileMetaData:
 
 def read_parts(folder: Location) -> list[Part]:
     names = list(filter(PART_NAME.fullmatch, folder.names()))
-    with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-        footers = list(pool.map(lambda name: read_footer(folder / name, _FOOTER_KEY), names))
+    footers = for_each(lambda file: read_footer(file, _FOOTER_KEY), [folder / name for name in names])
     old = read_json(folder / OLD_FOOTERS) if not all(footers) and (folder / OLD_FOOTERS).exists() else {}
     return [
         Part(name, **footer or old[name]) for name, footer in zip(names, footers, strict=True) if footer or name in old

@@ -12,7 +12,7 @@ from mel_ray.links.matching import match_files
 from mel_ray.links.parts import Part
 from mel_ray.links.segments import Segmenter, with_segments
 from mel_ray.links.tasks import PartPlan, Task, Wanted, pack, tasks_of
-from mel_ray.storage.location import Location
+from mel_ray.storage.location import Location, for_each
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +50,7 @@ class Planner:
         unfinished = (
             known.file for known in at.values() if any(segment.hash not in self._current for segment in known.segments)
         )
+        for_each(self._stamp, [file for file in named if str(file) in at])  # Asks for them all at once.
         files = dict.fromkeys([*named, *filter(self._stamp, unfinished)])
         return [file for file in files if str(file) not in at or not self._is_readable(at[str(file)])]
 

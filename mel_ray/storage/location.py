@@ -7,8 +7,10 @@ import re
 import shutil
 import stat
 import tempfile
+import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -17,19 +19,22 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 import xxhash
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from pyarrow import fs as pafs
 from wcmatch.glob import GLOBSTAR, globfilter
 
 from mel_ray.errors import MelRayError
 from mel_ray.storage.remote import RemoteFile, file_system, retried
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _TEMPORARY = re.compile(r"_tmp-[0-9a-f]{32}")
 _URI = re.compile(r"(?P<root>[a-z][a-z0-9+]*://[^/?]*)(?P<path>.*?)(?P<query>\?\w+=.*)?", re.DOTALL)
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]*:[^@\s]*@")
 _COPY_BYTES = 8 << 20
+_PARALLEL_REQUESTS = 16
+_CACHED_SECONDS = 7 * 24 * 3600
 
 
 class FileInfo(NamedTuple):
@@ -234,9 +239,11 @@ class Location:
                 leftover.delete()
 
     def copy_folder_to(self, target: "Location") -> None:
-        for name in self.file_sizes():
+        def copy(name: str) -> None:
             with (self / name).open_stream() as source, (target / name).writing() as path, path.open("wb") as sink:
                 shutil.copyfileobj(source, sink, _COPY_BYTES)
+
+        _overlapped(copy, self.file_sizes(), not (self.is_local and target.is_local))
 
     def on_this_node(self, version: str = "") -> Path:
         """This immutable folder as a local one. A remote folder is downloaded once for each node."""
@@ -245,13 +252,41 @@ class Location:
         copy = cache_folder() / "nodes" / xxhash.xxh3_64_hexdigest(f"{self}\n{version}".encode())
         copy.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(copy.with_suffix(".lock")):
-            if not copy.exists():
+            if copy.exists():
+                copy.touch()
+            else:
+                _evict(copy.parent)
                 partial = Location.of(copy.with_suffix(".partial"))
                 partial.delete()
                 self.copy_folder_to(partial)
                 if partial.exists():
                     Path(partial.path).replace(copy)
         return copy
+
+
+def _overlapped(work: Callable[[Item], Result], items: Iterable[Item], is_remote: bool) -> list[Result]:
+    if not is_remote:
+        return list(map(work, items))
+    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+        return list(pool.map(work, items))
+
+
+def for_each(work: Callable[[Location], Result], places: Sequence[Location]) -> list[Result]:
+    """In order. Requests to an object store overlap, since each mostly waits."""
+    return _overlapped(work, places, not all(place.is_local for place in places))
+
+
+def total_size(files: Sequence[Location]) -> int:
+    return sum(for_each(Location.size, files))
+
+
+def _evict(cache: Path) -> None:
+    """Deletes the downloads that no process has opened for a long time."""
+    for folder in cache.glob("*/"):
+        with suppress(Timeout, FileNotFoundError), FileLock(folder.with_suffix(".lock"), blocking=False):
+            if folder.stat().st_mtime < time.time() - _CACHED_SECONDS:
+                # Renamed first, so that a kill cannot leave half a folder under a name that is trusted.
+                shutil.rmtree(folder.replace(folder.with_suffix(".partial")))
 
 
 def temporary_name() -> str:

@@ -21,8 +21,10 @@ _REFUSED = re.compile(r"ACCESS_DENIED|NO_SUCH_|INVALID_|SIGNATURE|NOT_FOUND|HTTP
 
 @cache
 def file_system(root: str) -> tuple[pafs.FileSystem, str]:
+    # A small file is then uploaded in one request, and not three.
+    options = f"{'&' if '?' in root else '?'}allow_delayed_open=true" if root.startswith("s3:") else ""
     try:
-        system, base = pafs.FileSystem.from_uri(root)
+        system, base = pafs.FileSystem.from_uri(root + options)
     except (pa.ArrowException, OSError) as error:
         raise MelRayError(f"Cannot open {root}: {error}. Use a local path or a URI such as s3://bucket/key.") from None
     return system, base.rstrip("/")
