@@ -1,10 +1,9 @@
 # An autoscaling cluster on AWS: a CPU head, and spot GPU workers that stop when idle. See docs/cluster.md.
-#   ray get-auth-token --generate
-#   ray up cluster.yaml
-#   ray dashboard cluster.yaml    # an SSH tunnel to the Jobs API, at http://127.0.0.1:8265
+# First make its two instance profiles, with jobs/cluster/aws-roles.yaml.
 cluster_name: mel-ray
 max_workers: 2
 idle_timeout_minutes: 10
+auth_mode: token  # `ray up` copies ~/.ray/auth_token to the nodes
 
 provider:
   type: aws
@@ -15,11 +14,18 @@ provider:
 auth:
   ssh_user: ubuntu
 
-# A plain Python image, so that every version comes from constraints.txt. The host's image brings the GPU driver.
+# A plain Python image, so that every version comes from constraints.txt.
+# It is built on each node, because Ray copies files into the container with rsync before any set-up runs there.
+initialization_commands:
+  - >-
+    printf '%s\n' 'FROM python:3.11.7-bookworm' 'RUN apt-get update && apt-get install -y rsync'
+    | docker build --tag mel-ray-node -
 docker:
-  image: python:3.11.7-bookworm
+  image: mel-ray-node
+  pull_before_run: false
   container_name: mel-ray
   run_options: ["--ulimit nofile=65536:65536"]
+  worker_run_options: ["--gpus all"]  # Ray's own --runtime=nvidia gives this image none; drop it for CPU workers
 
 head_node_type: head
 available_node_types:
@@ -27,6 +33,9 @@ available_node_types:
     resources: {"CPU": 0}  # it runs the drivers, and no workers
     node_config:
       InstanceType: m7i.4xlarge
+      # It has Docker and the GPU driver. torch needs version 580 or later, which Ray's default image lacks.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      IamInstanceProfile: {Name: mel-ray-head}
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}]
   gpu_worker:
     min_workers: 0
@@ -35,19 +44,16 @@ available_node_types:
     node_config:
       InstanceType: g5.12xlarge
       InstanceMarketOptions: {MarketType: spot}
-      # Ray makes this profile for the head, with access to S3. Replace it with one for your bucket alone.
-      IamInstanceProfile: {Name: ray-autoscaler-v1}
+      ImageId: *image
+      IamInstanceProfile: {Name: mel-ray-worker}
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}]
 
 file_mounts:
-  /etc/mel-ray/auth_token: ~/.ray/auth_token
   /etc/mel-ray/pyproject.toml: ./pyproject.toml
   /etc/mel-ray/constraints.txt: ./constraints.txt
 
-initialization_commands: []
 # The dependencies alone: each job ships mel-ray itself.
 setup_commands:
-  - apt-get update && apt-get install -y rsync
   - >-
     python -c "import tomllib; print(*tomllib.load(open('/etc/mel-ray/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')"
     > /tmp/requirements.txt
@@ -58,11 +64,8 @@ worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
   - >-
-    RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH=/etc/mel-ray/auth_token
     ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - >-
-    RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH=/etc/mel-ray/auth_token
-    ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats
+  - ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats

@@ -1,16 +1,32 @@
 """Settings of a process that does nothing but a job's work: the command itself, or a worker."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from mel_ray.errors import MelRayError
 
 
 def use_threads(threads: int) -> None:
     import faiss
     import torch
 
+    # On macOS their two OpenMP runtimes crash when either starts threads.
+    threads = 1 if sys.platform == "darwin" else threads
     torch.set_num_threads(threads)
     faiss.omp_set_num_threads(threads)
+
+
+def require_gpu() -> None:
+    """For a worker that reserved one, and would otherwise run slowly on its few cores."""
+    import torch
+
+    if not torch.cuda.is_available():
+        raise MelRayError(
+            f"A worker was given a GPU that torch {torch.__version__} cannot use. Check the node's driver and "
+            "torch's CUDA build, or run on the CPUs with --gpus-per-worker 0."
+        )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A real Ray cluster of a head and a second node, in a network namespace where it can reach nothing else."""
 
+import json
 import os
 import secrets
 import shutil
@@ -16,6 +17,13 @@ import psutil
 ADDRESS = "http://127.0.0.1:8265"
 _TOOLS = Path(sys.executable).parent
 _UNSHARE = ["unshare", "--net", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+_FAKE_HEAD = {
+    "RAY_FAKE_CLUSTER": "1",
+    "RAY_enable_autoscaler_v2": "1",  # As `ray up` does.
+    "RAY_CLOUD_INSTANCE_ID": "f" * 51 + "00000",
+    "RAY_NODE_TYPE_NAME": "ray.head.default",
+    "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+}
 
 
 def why_not_isolated():
@@ -52,10 +60,38 @@ def kill(processes):
             process.send_signal(signal.SIGKILL)
 
 
+AUTOSCALED = {
+    "cluster_name": "fake",
+    "max_workers": 2,
+    "idle_timeout_minutes": 10,
+    "provider": {
+        # By its own name, the provider needs a file that Ray's wheel lacks.
+        "type": "external", "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+        "use_node_id_as_ip": True, "disable_node_updaters": True, "disable_launch_config_check": True,
+    },
+    "head_node_type": "ray.head.default",
+    "available_node_types": {
+        "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        "worker": {"resources": {"CPU": 1, "object_store_memory": 10**8}, "node_config": {}, "max_workers": 2},
+    },
+    "auth": {},
+    "file_mounts": {},
+    "cluster_synced_files": [],
+    **{f"{when}_commands": [] for when in ("initialization", "setup", "head_setup", "worker_setup")},
+    **{f"{node}_start_ray_commands": [] for node in ("head", "worker")},
+}  # fmt: skip
+"""Ray's own autoscaler, with the provider that starts each node as processes of this machine."""
+
+
 class Cluster:
+    def __init__(self, autoscaled=False):
+        self._autoscaled = autoscaled
+
     def __enter__(self):
         self.home = Path(tempfile.mkdtemp(prefix="mel-", dir="/tmp"))
-        (self.home / "ray_bootstrap_config.yaml").write_text("{}")
+        (config := self.home / "ray_bootstrap_config.yaml").write_text(
+            json.dumps(AUTOSCALED if self._autoscaled else {})
+        )
         self.token, self.nodes, self._started = secrets.token_hex(16), [], 0
         self.environment = os.environ | {
             "HOME": str(self.home),
@@ -73,8 +109,14 @@ class Cluster:
         )
         self._namespace.stdout.readline()
         try:
-            self._start("--head", "--disable-usage-stats", "--port=6379", f"--temp-dir={self.home}/ray")
-            self.add_node()
+            head = ["--head", "--disable-usage-stats", "--port=6379", f"--temp-dir={self.home}/ray"]
+            if self._autoscaled:
+                self.environment |= _FAKE_HEAD
+                self._start(*head, "--num-cpus=0", f"--autoscaling-config={config}")
+            else:
+                self._start(*head)
+                self.add_node()
+            wait_for(lambda: ":8265 " in self.shell("ss", "-ltn"), "the Jobs API", seconds=60)
         except BaseException:
             self.__exit__()
             raise

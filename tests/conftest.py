@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from mel_ray.cli.app import main
-from mel_ray.distributed.runtime import embedded_ray, this_machine
+from mel_ray.distributed.nodes import this_machine
+from mel_ray.distributed.runtime import embedded_ray
 from mel_ray.jobs.index import run_index
 from mel_ray.linker import Linker
 from mel_ray.process import use_threads

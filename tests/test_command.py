@@ -77,24 +77,6 @@ def test_every_setting_is_documented():
     assert [name for job in JOBS.values() for name in job.model_fields if f"`{name}`" not in page] == []
 
 
-def test_the_cluster_file_is_valid_pinned_and_closed():
-    import ray
-    from ray.autoscaler._private.util import prepare_config, validate_config
-
-    written = yaml.safe_load((ROOT / "cluster.yaml").read_text())
-    config = prepare_config(written)
-    validate_config(config)
-    types = config["available_node_types"]
-    assert types[config["head_node_type"]]["resources"] == {"CPU": 0}
-    assert types["gpu_worker"]["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
-    assert f"ray=={ray.__version__}" in (ROOT / "constraints.txt").read_text() and "constraints.txt" in str(
-        written["setup_commands"]
-    )
-    for commands in (config["head_start_ray_commands"], config["worker_start_ray_commands"]):
-        assert "RAY_AUTH_MODE=token" in commands[-1] and "--disable-usage-stats" in commands[-1]
-    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1] and "nightly" not in str(config)
-
-
 @pytest.mark.slow
 def test_a_cluster_with_another_ray_and_then_a_dead_one():
     def error_of(command):

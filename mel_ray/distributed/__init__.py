@@ -3,8 +3,12 @@
 import os
 
 ON_CLUSTER = "MEL_RAY_ON_CLUSTER"
+PATIENCE_HOURS = 6
+"""Spot machines can be long in coming, and a large shard long in building."""
 WORKER_ENVIRONMENT = {
     "TOKENIZERS_PARALLELISM": "false",
+    # Without it, Ray lets a process that reserves no GPU see them all.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
     # Keeps activations on the heap; mapping fresh pages for each costs a tenth of the encoder's time.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(128 << 20),

@@ -15,7 +15,8 @@ _MAX_LOCAL_THREADS = 8
 
 
 def _plan(settings: JobSettings | None) -> Plan:
-    from mel_ray.distributed.runtime import plan_for, this_machine
+    from mel_ray.distributed.nodes import this_machine
+    from mel_ray.distributed.runtime import plan_for
 
     if settings is not None:
         return plan_for(settings)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mel_ray.distributed import ON_CLUSTER
+from mel_ray.distributed.nodes import room_now, wait_for_a_node
 from mel_ray.distributed.resources import Plan
 from mel_ray.distributed.runtime import ray_session
 from mel_ray.distributed.shards import needs_actors, shard_actors
@@ -41,6 +42,7 @@ class RayExecutor:
 
     def _stream(self, items: Sequence[Any], read: Read | None, plan: Plan) -> Stream:
         self._start()
+        wait_for_a_node(plan)
         return Stream.of(items, plan).read(read) if read else Stream.of(items, plan)
 
     def map(
@@ -57,6 +59,7 @@ class RayExecutor:
     def serve(self, index: IndexVersion, mode: ShardMode) -> Iterator[Callable[[], ShardedIndex]]:
         if mode == "actors" or (mode == "auto" and needs_actors(index, self._plan)):
             self._start()
+            wait_for_a_node(self._plan)
             log.info("The shards are served by actors.")
             with shard_actors(index, self._plan) as shards:
                 yield partial(ShardedIndex, index, shards)
@@ -74,4 +77,7 @@ class RayExecutor:
         from mel_ray.distributed.train_encoder import train_encoder
 
         self._start()
+        wait_for_a_node(self._plan)
+        if room_now(self._plan) < self.workers:
+            log.info("Training starts when the cluster has room for all %d workers.", self.workers)
         return train_encoder(task, self._plan)

@@ -5,9 +5,10 @@ from typing import Any
 
 import ray
 from ray._common.utils import get_system_memory
-from ray._private.state import state
 from ray._private.utils import get_num_cpus
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+_HEAD = "node:__internal_head__"
 
 
 def machine_cpus() -> float:
@@ -19,10 +20,8 @@ def machine_memory() -> float:
     return get_system_memory()
 
 
-def autoscaler_node_types() -> list[tuple[Mapping[str, float], int]]:
-    """The resources of each, and how many of it may start: negative for no limit."""
-    config = state.get_cluster_config()
-    return [(group.resources, group.max_count) for group in config.node_group_configs] if config else []
+def head_resources() -> Mapping[str, float]:
+    return next(node["Resources"] for node in ray.nodes() if node["Alive"] and _HEAD in node["Resources"])
 
 
 def temporary_folder_option(folder: str) -> dict[str, str]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mel_ray.distributed import PATIENCE_HOURS
 from mel_ray.errors import MelRayError
 from mel_ray.settings import JobSettings
 
@@ -48,17 +49,26 @@ class Plan:
         return f"{self.workers} worker(s), each with {self.cpus:g} CPU(s) and {self.gpus:g} GPU(s)"
 
 
+def no_room(plan: Plan) -> MelRayError:
+    return MelRayError(
+        f"Nothing finished for {PATIENCE_HOURS} hours: the cluster has no room for {plan}. "
+        "Finished work is kept; run the same command when it has."
+    )
+
+
 def plan_resources(settings: JobSettings, nodes: Sequence[Node]) -> Plan:
     gpus = settings.gpus_per_worker
     if gpus is None:
         gpus = float(any(node.gpus for node in nodes))
+    if settings.job == "train" and gpus not in (0, 1):
+        raise MelRayError(f"--gpus-per-worker is {gpus:g}. A training worker uses one whole GPU or none: give 1 or 0.")
     usable = [node for node in nodes if node.cpus and node.gpus >= gpus]
     cpus = settings.cpus_per_worker or 1.0
     if gpus and not settings.cpus_per_worker:
         cpus = min([_CPUS_PER_GPU_WORKER, *(max(node.cpus * gpus // node.gpus, 0.5) for node in usable)])
     room = sum(node.fits(cpus, gpus) * node.count for node in usable)
     memory = _MEMORY_PER_WORKER[settings.job]
-    by_memory = sum(min(node.fits(cpus, gpus), max(1, int(node.memory // memory))) * node.count for node in usable)
+    by_memory = sum(int(min(node.fits(cpus, gpus), max(1, node.memory / memory))) * node.count for node in usable)
     workers = settings.workers or max(1, min(by_memory, getattr(settings, "batch_size", by_memory)))
     if workers > room:
         have = " + ".join(f"{node.count} x ({node.cpus:g} CPUs, {node.gpus:g} GPUs)" for node in nodes)
@@ -77,7 +87,7 @@ def plan_resources(settings: JobSettings, nodes: Sequence[Node]) -> Plan:
 
 
 def hidden_gpus(settings: JobSettings) -> dict[str, str]:
-    """Ray lets a worker that reserves no GPU see them all."""
+    """From the driver too, which reserves nothing."""
     return {"CUDA_VISIBLE_DEVICES": ""} if settings.gpus_per_worker == 0 else {}
 
 

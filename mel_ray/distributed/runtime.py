@@ -18,12 +18,12 @@ import psutil
 import ray
 
 from mel_ray.distributed import WORKER_ENVIRONMENT, ray_internals
+from mel_ray.distributed.nodes import cluster_nodes, this_machine
 from mel_ray.distributed.resources import Node, Plan, plan_resources
 from mel_ray.errors import MelRayError
 from mel_ray.settings import JobSettings
 
 _OBJECT_STORE_BYTES = 256 << 20
-_MAX_NODES_PER_TYPE = 1000
 
 
 @contextmanager
@@ -49,30 +49,6 @@ def _init(**options: Any) -> None:
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)
-
-
-def this_machine() -> Node:
-    import torch
-
-    cpus = ray_internals.machine_cpus()
-    if hasattr(os, "sched_getaffinity"):
-        cpus = min(cpus, len(os.sched_getaffinity(0)))
-    return Node(cpus=cpus, gpus=torch.cuda.device_count(), memory=ray_internals.machine_memory())
-
-
-def _cluster_nodes() -> list[Node]:
-    """The nodes that an autoscaler may start, or else those that are there."""
-    groups = ray_internals.autoscaler_node_types() or [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
-    return [
-        Node(
-            cpus=resources.get("CPU", 0),
-            gpus=resources.get("GPU", 0),
-            memory=resources.get("memory") or float("inf"),
-            count=count if count >= 0 else _MAX_NODES_PER_TYPE,
-        )
-        for resources, count in groups
-        if count
-    ]
 
 
 @contextmanager
@@ -114,7 +90,7 @@ def join_cluster() -> None:
 
 
 def plan_for(settings: JobSettings) -> Plan:
-    return plan_resources(settings, _cluster_nodes() if ray.is_initialized() else [this_machine()])
+    return plan_resources(settings, cluster_nodes() if ray.is_initialized() else [this_machine()])
 
 
 @contextmanager

@@ -12,16 +12,14 @@ from ray import cloudpickle
 from ray.data import ActorPoolStrategy, DataContext, Dataset, TaskPoolStrategy
 from ray.data.exceptions import ExecutionTimeoutError
 
-from mel_ray.distributed import ray_internals
-from mel_ray.distributed.resources import Plan
+from mel_ray.distributed import PATIENCE_HOURS, ray_internals
+from mel_ray.distributed.resources import Plan, no_room
 from mel_ray.errors import MelRayError
-from mel_ray.process import loading, use_threads
+from mel_ray.process import loading, require_gpu, use_threads
 
 RETRIES = 4
 """Ray would retry for ever, and a batch that kills its worker would hang the job."""
 _WORKERS_PER_READER = 16
-# Spot machines can be long in coming, and a large shard long in building.
-_PATIENCE_HOURS = 6
 _ONE_AT_A_TIME: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow", "udf_modifying_row_count": True}
 
 
@@ -30,7 +28,7 @@ def configure_ray_data(block_bytes: int = 1) -> None:
     context = DataContext.get_current()
     context.target_max_block_size, context.target_min_block_size = block_bytes, 1
     context.enable_progress_bars = context.print_on_execution_start = False
-    context.execution_no_progress_timeout_s = _PATIENCE_HOURS * 3600
+    context.execution_no_progress_timeout_s = PATIENCE_HOURS * 3600
     context.raise_original_map_exception = True
     # The limits on retries have no named parameter yet.
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
@@ -55,14 +53,16 @@ def _apply(block: pa.Table, expand: Callable[[Any], Iterable[Any]]) -> Iterator[
 
 
 class _Worker:
-    def __init__(self, start: Callable[[], Callable[[Any], Any]], threads: int) -> None:
-        self._start, self._threads = start, threads
+    def __init__(self, start: Callable[[], Callable[[Any], Any]], plan: Plan) -> None:
+        self._start, self._plan = start, plan
 
     @cached_property
     def _work(self) -> Callable[[Any], Any]:
         # Not in the constructor, where a failure would restart the actor without limit.
         with loading():
-            use_threads(self._threads)
+            use_threads(self._plan.threads)
+            if self._plan.gpus:
+                require_gpu()
             return self._start()
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
@@ -98,7 +98,7 @@ class Stream:
         plan = self._plan
         mapped = self.dataset.map_batches(
             _Worker,
-            fn_constructor_args=(start, plan.threads),
+            fn_constructor_args=(start, plan),
             compute=ActorPoolStrategy(size=plan.workers, max_tasks_in_flight_per_actor=2),
             num_cpus=plan.cpus,
             num_gpus=plan.gpus,
@@ -124,10 +124,7 @@ class Stream:
             for block in ray_internals.blocks_of(self.dataset):
                 yield from map(_raised, _unpack(block) if len(block) else ())
         except ExecutionTimeoutError:
-            raise MelRayError(
-                f"Nothing finished for {_PATIENCE_HOURS} hours: the cluster has no room for {self._plan}. "
-                "Finished work is kept; run the same command when it has."
-            ) from None
+            raise no_room(self._plan) from None
 
 
 def _raised(item: Any) -> Any:

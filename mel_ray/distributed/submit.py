@@ -15,7 +15,7 @@ import requests
 from ray.job_submission import JobDetails
 
 import mel_ray
-from mel_ray.distributed import ON_CLUSTER, WORKER_ENVIRONMENT, ray_internals
+from mel_ray.distributed import ON_CLUSTER, PATIENCE_HOURS, WORKER_ENVIRONMENT, ray_internals
 from mel_ray.distributed.resources import hidden_gpus
 from mel_ray.errors import MelRayError
 from mel_ray.settings import JobSettings
@@ -25,6 +25,8 @@ SETTINGS = "MEL_RAY_JOB"
 _PATIENT_RETRIES = {
     "RAY_task_actor_unavailable_retry_delay_base_ms": "5000",
     "RAY_task_actor_unavailable_retry_max_delay_ms": "60000",
+    # Ray Train counts each such wait for nodes as a failure.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(PATIENCE_HOURS * 3600),
 }
 _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 120
 _POLL_SECONDS = 1
