@@ -4,6 +4,4 @@ model: s3://my-bucket/model  # or a Hugging Face name; leave it out for LaBSE
 out: s3://my-bucket/index
 vector_cache: s3://my-bucket/vectors  # kept, so that a rebuild with the same texts encodes nothing
 
-workers: 8
-gpus_per_worker: 1
 shards: 16  # a task holds one shard while building it; leave it out for one per million names

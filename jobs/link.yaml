@@ -4,11 +4,6 @@ documents: s3://my-bucket/corpus/**/*.jsonl.gz
 index: s3://my-bucket/index
 out: s3://my-bucket/links
 
-# Most of the work is on the CPU, so several workers share each GPU.
-workers: 32
-gpus_per_worker: 0.25
-cpus_per_worker: 3
-
 part_kib: 1024      # input for each committed part: fewer files, and more to redo after a lost machine
 keep: [url]         # document columns to copy into the links
 max_rejected: 0.01  # fail if more than this share of the records is bad

@@ -63,7 +63,7 @@ def kill(processes):
 AUTOSCALED = {
     "cluster_name": "fake",
     "max_workers": 2,
-    "idle_timeout_minutes": 10,
+    "idle_timeout_minutes": 0.2,
     "provider": {
         # By its own name, the provider needs a file that Ray's wheel lacks.
         "type": "external", "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
@@ -157,8 +157,8 @@ class Cluster:
         wait_for(lambda: "runtime started" in log.read_text() or node.poll() is not None, "a node")
         assert node.poll() is None, log.read_text()
 
-    def add_node(self):
-        self._start("--address=127.0.0.1:6379")
+    def add_node(self, *options):
+        self._start("--address=127.0.0.1:6379", *options)
 
     def lose_node(self):
         node = self.nodes.pop()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+import torch
 
 from mel_ray import Linker
 from tests import samples
@@ -85,3 +86,14 @@ def test_a_few_faults(cluster, tmp_path):
     assert "the same rows in the same run" in faults.run("shard actor")
     assert "the same rows after one rerun" in faults.run("driver")
     assert "named the cause" in faults.run("damaged shard")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a machine without a GPU")
+def test_a_gpu_that_torch_cannot_use_is_an_error(cluster, tmp_path, tiny_model):
+    cluster.add_node("--num-gpus=1", "--num-cpus=2")
+    index = build_index(tmp_path, samples.EXAMPLES / "entities.jsonl", tiny_model)
+    link = ["link", samples.EXAMPLES / "documents.jsonl", "--index", index, "--out", tmp_path / "links"]
+    # Only the new node has room for such a worker.
+    log = cluster.run(*link, "--cpus-per-worker", 2, code=1)
+    assert "a share of its node's GPUs" in log and "--gpus-per-worker 0" in log
+    cluster.lose_node()

@@ -43,9 +43,9 @@ MaxRejected = Annotated[
     float | None,
     Option(help="The share of bad records above which the job fails.", show_default="0.05", rich_help_panel=_READING),
 ]
-Workers = Annotated[int | None, Option(show_default="one a core or GPU", rich_help_panel=_RUNNING)]
+Workers = Annotated[int | None, Option(show_default="one a core; to train, one a GPU", rich_help_panel=_RUNNING)]
 CpusPerWorker = Annotated[float | None, Option(show_default="an even share", rich_help_panel=_RUNNING)]
-GpusPerWorker = Annotated[float | None, Option(show_default="1 where there are GPUs", rich_help_panel=_RUNNING)]
+GpusPerWorker = Annotated[float | None, Option(show_default="shared; to train, 1", rich_help_panel=_RUNNING)]
 Config = Annotated[str | None, Option(help="A job file; flags beat it.", rich_help_panel=_RUNNING)]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting of a job file.", rich_help_panel=_RUNNING)

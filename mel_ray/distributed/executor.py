@@ -6,10 +6,13 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import ray
+
 from mel_ray.distributed import ON_CLUSTER
+from mel_ray.distributed.encoders import start_owner, with_served_encoder
 from mel_ray.distributed.nodes import room_now, wait_for_a_node
 from mel_ray.distributed.resources import Plan
 from mel_ray.distributed.runtime import ray_session
@@ -53,7 +56,15 @@ class RayExecutor:
     def map_with_model(
         self, items: Sequence[Any], load: Callable[[], Callable[[Any], Result]], *, read: Read | None = None, calls: int
     ) -> Iterator[Result]:
-        return iter(self._stream(items, read, replace(self._plan, workers=min(self.workers, calls))).in_actors(load))
+        stream = self._stream(items, read, replace(self._plan, workers=min(self.workers, calls)))
+        return iter(
+            stream.in_actors(partial(with_served_encoder, self._owner, load) if self._plan.shares_gpus else load)
+        )
+
+    @cached_property
+    def _owner(self) -> Any:
+        self._cleanup.callback(ray.kill, owner := start_owner())
+        return owner
 
     @contextmanager
     def serve(self, index: IndexVersion, mode: ShardMode) -> Iterator[Callable[[], ShardedIndex]]:

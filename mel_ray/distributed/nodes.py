@@ -3,12 +3,14 @@
 import logging
 import math
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import ray
 import yaml
+from ray.util import placement_group, remove_placement_group
 
 from mel_ray.distributed import ON_CLUSTER, PATIENCE_HOURS, ray_internals
 from mel_ray.distributed.resources import Node, Plan, no_room
@@ -88,15 +90,16 @@ def wait_for_a_node(plan: Plan) -> None:
     """Asks for all the workers, and returns when one can run. Readers that started sooner would fill the head."""
     if room_now(plan):
         return
-    # Waiting tasks are a demand that ends with the job. `request_resources` would keep nodes after a killed one.
-    probe = ray.remote(num_cpus=plan.cpus, num_gpus=plan.gpus)(lambda: None)
-    waiting = [probe.remote() for _ in range(plan.workers)]
+    # Placement groups are a demand that ends with the job. `request_resources` would keep nodes after a killed one.
+    wanted = [placement_group([{"CPU": plan.cpus, "GPU": plan.gpus}]) for _ in range(plan.workers)]
     try:
-        for _ in range(PATIENCE_HOURS * 3600 // _REMINDER_SECONDS):
-            log.info("Waiting for the cluster to start nodes for %s.", plan)
-            if ray.wait(waiting, timeout=_REMINDER_SECONDS)[0]:
+        for second in range(PATIENCE_HOURS * 3600):
+            if second % _REMINDER_SECONDS == 0:
+                log.info("Waiting for the cluster to start nodes for %s.", plan)
+            time.sleep(1)
+            if room_now(plan):
                 return
         raise no_room(plan)
     finally:
-        for task in waiting:
-            ray.cancel(task)
+        for group in wanted:
+            remove_placement_group(group)

@@ -35,6 +35,8 @@ class Plan:
     node_memory: float
     """Of the smallest node that can hold a worker."""
     nodes: int = 1
+    shares_gpus: bool = False
+    """Whether the workers of a node with GPUs, which reserve none, have their texts encoded there."""
 
     @property
     def threads(self) -> int:
@@ -46,7 +48,8 @@ class Plan:
         return min(cores, self.nodes * max(1, int(min(cores, _MEMORY_FOR_TASKS * self.node_memory / memory))))
 
     def __str__(self) -> str:
-        return f"{self.workers} worker(s), each with {self.cpus:g} CPU(s) and {self.gpus:g} GPU(s)"
+        gpus = "a share of its node's GPUs" if self.shares_gpus else f"{self.gpus:g} GPU(s)"
+        return f"{self.workers} worker(s), each with {self.cpus:g} CPU(s) and {gpus}"
 
 
 def no_room(plan: Plan) -> MelRayError:
@@ -57,9 +60,10 @@ def no_room(plan: Plan) -> MelRayError:
 
 
 def plan_resources(settings: JobSettings, nodes: Sequence[Node]) -> Plan:
-    gpus = settings.gpus_per_worker
-    if gpus is None:
-        gpus = float(any(node.gpus for node in nodes))
+    gpus, shares_gpus = settings.gpus_per_worker or 0, False
+    if settings.gpus_per_worker is None and any(node.gpus for node in nodes):
+        # Much of linking and indexing is not the encoder, so a worker for each GPU would leave it and most cores idle.
+        gpus, shares_gpus = (1, False) if settings.job == "train" else (0, True)
     if settings.job == "train" and gpus not in (0, 1):
         raise MelRayError(f"--gpus-per-worker is {gpus:g}. A training worker uses one whole GPU or none: give 1 or 0.")
     usable = [node for node in nodes if node.cpus and node.gpus >= gpus]
@@ -83,7 +87,7 @@ def plan_resources(settings: JobSettings, nodes: Sequence[Node]) -> Plan:
             cpus += 1
     hosts = [node for node in usable if node.fits(cpus, gpus)]
     smallest, count = min(node.memory for node in hosts), sum(node.count for node in hosts)
-    return Plan(workers=workers, cpus=cpus, gpus=gpus, node_memory=smallest, nodes=count)
+    return Plan(workers=workers, cpus=cpus, gpus=gpus, node_memory=smallest, nodes=count, shares_gpus=shares_gpus)
 
 
 def hidden_gpus(settings: JobSettings) -> dict[str, str]:
@@ -94,9 +98,8 @@ def hidden_gpus(settings: JobSettings) -> dict[str, str]:
 def needs(settings: JobSettings) -> str:
     """What can be said of a job before the cluster has been asked."""
     cpus = settings.cpus_per_worker or 1
-    gpus = (
-        "1 GPU if the cluster has any" if settings.gpus_per_worker is None else f"{settings.gpus_per_worker:g} GPU(s)"
-    )
+    by_default = "1 GPU if the cluster has any" if settings.job == "train" else "a share of its node's GPUs"
+    gpus = by_default if settings.gpus_per_worker is None else f"{settings.gpus_per_worker:g} GPU(s)"
     each = f"each with {cpus:g} CPU(s), {gpus} and about {_MEMORY_PER_WORKER[settings.job] // GIB} GiB"
     if settings.workers is None:
         return f"as many workers as the cluster holds, {each}"

@@ -40,10 +40,11 @@ class ServedShard:
     actor: Any
 
     def call(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Callable[[], Any]:
-        return partial(_answer, self.actor.call.remote(method, *arguments, **keywords))
+        return partial(answer, self.actor.call.remote(method, *arguments, **keywords))
 
 
-def _answer(pending: Any) -> Any:
+def answer(pending: Any) -> Any:
+    """With the actor's own error in place of Ray's."""
     try:
         return ray.get(pending)
     except ray.exceptions.RayTaskError as error:

@@ -92,21 +92,23 @@ def quiet_transformers() -> Any:
     return transformers
 
 
+def load_tokens(folder: Path) -> Tokens:
+    tokenizer = quiet_transformers().AutoTokenizer.from_pretrained(folder, local_files_only=True)
+    return Tokens(tokenizer.backend_tokenizer, tokenizer.unk_token_id)
+
+
 def load_encoder(folder: Path, device: torch.device, dtype: torch.dtype, **changes: Any) -> Encoder:
     """`changes` replace fields of the stored `EncoderConfig`."""
-    transformers = quiet_transformers()
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, local_files_only=True)
-        transformer = transformers.AutoModel.from_pretrained(folder, dtype=dtype, local_files_only=True)
+        tokens = load_tokens(folder)
+        transformer = quiet_transformers().AutoModel.from_pretrained(folder, dtype=dtype, local_files_only=True)
         head = _dense_head(folder)
     except (OSError, ValueError, SafetensorError) as error:
         raise MelRayError(f"Cannot load the encoder in {folder}: {error}") from None
     config = replace(stored_config(folder), **changes)
     if (room := getattr(transformer.config, "max_position_embeddings", 512) - 6) < config.window:
         config = replace(config, window=room, margin=min(config.margin, room // 4))
-    encoder = Encoder(
-        TorchBackend(transformer), head, Tokens(tokenizer.backend_tokenizer, tokenizer.unk_token_id), config
-    )
+    encoder = Encoder(TorchBackend(transformer), head, tokens, config)
     if (folder / _MARKERS).exists():
         encoder.markers.data.copy_(load_file(folder / _MARKERS)["markers"])
     elif config.markers:

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
@@ -177,12 +178,21 @@ class Model:
             (place / older).delete()
 
 
+_load_encoder: Callable[[Path, Precision], Encoder] = load_for_inference
+
+
+def load_encoders_with(load: Callable[[Path, Precision], Encoder]) -> None:
+    """For the rest of this process, as in a worker whose encoder runs elsewhere."""
+    global _load_encoder
+    _load_encoder = load
+
+
 # Keyed by content and not by path, since an index holds its own copy of the model that built it.
 @cached(LRUCache(2), key=lambda model, precision: (model.encoder_id, precision), lock=Lock())
 def _loaded_encoder(model: Model, precision: Precision) -> Encoder:
     folder = model.encoder_files()
     assert folder is not None
-    return load_for_inference(folder, precision)
+    return _load_encoder(folder, precision)
 
 
 @cached(LRUCache(2), key=lambda model, exact: (model.name_model_id, exact), lock=Lock())
