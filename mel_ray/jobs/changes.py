@@ -25,7 +25,7 @@ from mel_ray.records.documents import Document, Mention
 from mel_ray.records.fields import NIL
 
 _MAX_NEW_NAMES = 50_000
-_POSSIBLE, _SETTLED = 0.02, 0.9
+_POSSIBLE, _PLAUSIBLE, _SETTLED = 0.02, 0.1, 0.9
 _RARE_WORD = 20
 _LIKE_SPELLING, _LIKE_MEANING = 0.75, 0.85
 
@@ -38,6 +38,7 @@ class Changes:
     def __init__(self, linker: Linker, since: int, encoded_share: float) -> None:
         """`since` is the number of the last update that the links saw. A share of the NILs get an encoder pass."""
         self._linker, self._index, self._since, self._encoded_share = linker, linker.index, since, encoded_share
+        self._compared = linker.surveyed.weights.compared if linker.surveyed else {}
         self._is_new = partial(self._index.has_terms_since, update=since)
         self._spellings = self._index.name_vectors_since("spellings", since)
 
@@ -45,10 +46,10 @@ class Changes:
     def _names(self) -> Vectors:
         return self._index.name_vectors_since("names", self._since)
 
-    def _with_changed_candidate(self, links: pa.Table) -> Flags:
-        """One was changed or removed, or another entity now answers for it."""
+    def _with_changed_candidate(self, links: pa.Table, least_score: float = _POSSIBLE) -> Flags:
+        """One was added, changed or removed, or another entity now answers for it."""
         listed = links["candidates"].combine_chunks()
-        possible = listed.flatten().field("score").to_numpy() >= _POSSIBLE
+        possible = listed.flatten().field("score").to_numpy() >= least_score
         ids = pa.concat_arrays(
             [listed.flatten().field("entity_id").filter(possible), links["entity_id"].combine_chunks()]
         )
@@ -67,8 +68,8 @@ class Changes:
         variants, words = terms.variants(romans, of_entities=False), terms.name_words(romans)
         rare = self._is_new(words.values)
         rare[rare] = self._index.count(words.values[rare]) <= _RARE_WORD
-        like = self._is_new(terms.whole_terms([surface.native for surface in surfaces]))
-        like |= unsettled & (_any_in_rows(self._is_new(variants.values), variants) | _any_in_rows(rare, words))
+        exact = self._is_new(terms.whole_terms([surface.native for surface in surfaces]))
+        like = exact | unsettled & (_any_in_rows(self._is_new(variants.values), variants) | _any_in_rows(rare, words))
         if (asked := unsettled & ~like).any():
             written = [Spelling(surface.roman, surface.script) for surface in compress(surfaces, asked)]
             like[asked] = (as_vectors(self._linker.name_model.encode(written)) @ self._spellings.T).max(
@@ -77,7 +78,14 @@ class Changes:
         if (encoder := self._linker.encoder) is not None and (asked := encoded & ~like).any():
             vectors = as_vectors(encoder.names([surface.text for surface in compress(surfaces, asked)]))
             like[asked] = (vectors @ self._names.T).max(1) >= _LIKE_MEANING
+        # A name costs far less to link than its documents do. But a column could lift any candidate.
+        if (asked := like & ~exact).any() and not self._compared:
+            like[asked] = self._may_mean_a_new_entity([surface.text for surface in compress(surfaces, asked)])
         return like
+
+    def _may_mean_a_new_entity(self, names: Sequence[str]) -> Flags:
+        alone = [Document(id=str(n), text=name, mentions=(Mention(0, len(name)),)) for n, name in enumerate(names)]
+        return self._with_changed_candidate(self._linker.link_documents(alone), _PLAUSIBLE)
 
     def _with_new_candidate(self, links: pa.Table) -> Flags:
         mentions = links["mention"].combine_chunks().dictionary_encode()
@@ -93,13 +101,12 @@ class Changes:
         return ((number, Mention(start, end)) for number, start, end in np.transpose(found).tolist())
 
     def _has_new_code(self, document: Document) -> bool:
-        compared = self._linker.surveyed.weights.compared if self._linker.surveyed else {}
         cells = (item for own in (document.kept, *document.kept_by_span.values()) for item in own.items())
         found = [
             term
             for column, cell in cells
-            if column in compared
-            for term in value_terms(compared[column], values_of(cell))
+            if column in self._compared
+            for term in value_terms(self._compared[column], values_of(cell))
         ]
         values = np.array(found, np.int64)
         return bool(found) and bool((self._is_new(values) & (self._index.count(values) <= RARE)).any())
