@@ -84,7 +84,7 @@ class Changes:
         return like
 
     def _may_mean_a_new_entity(self, names: Sequence[str]) -> Flags:
-        alone = [Document(id=str(n), text=name, mentions=(Mention(0, len(name)),)) for n, name in enumerate(names)]
+        alone = [Document(id=str(n), text=name, mentions=[Mention(0, len(name))]) for n, name in enumerate(names)]
         return self._with_changed_candidate(self._linker.link_documents(alone), _PLAUSIBLE)
 
     def _with_new_candidate(self, links: pa.Table) -> Flags:
