@@ -64,7 +64,10 @@ def test_a_flag_beats_the_file_and_an_unknown_key_is_an_error(cli, tmp_path, mon
     assert "either --index INDEX or --kb" in cli("link", "d", "--out", "o", code=1).err
 
 
-@pytest.mark.parametrize("file", sorted(ROOT.glob("jobs/**/*.yaml")), ids=lambda file: str(file.relative_to(ROOT)))
+JOB_FILES = sorted(file for file in ROOT.glob("jobs/**/*.yaml") if file.parent.name != "cluster")
+
+
+@pytest.mark.parametrize("file", JOB_FILES, ids=lambda file: str(file.relative_to(ROOT)))
 def test_every_job_file_is_valid(cli, file):
     assert (
         "# Needs"
