@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from mel_ray.detection.pieces import Pieces
-from mel_ray.records.documents import Mention
+from mel_ray.records.documents import Mention, without_overlaps
 
 _CHARACTERS_AT_ONCE = 30_000
 _OVERLAP = 500
@@ -28,7 +28,7 @@ def _stretches(texts: Sequence[str]) -> Iterator[list[tuple[int, int]]]:
 
 def likeliest_mentions(texts: Sequence[str], find: Callable[[Pieces], Found]) -> list[list[Mention]]:
     """Of two mentions that overlap, the likelier stays."""
-    found = []
+    found: list[list[Mention]] = [[] for _ in texts]
     for group in _stretches(texts):
         shifts = [max(0, start - _OVERLAP) for _, start in group]
         ends = (start + _CHARACTERS_AT_ONCE + _OVERLAP for _, start in group)
@@ -36,11 +36,6 @@ def likeliest_mentions(texts: Sequence[str], find: Callable[[Pieces], Found]) ->
         for position, mention in find(pieces) if pieces.count else ():
             (number, first), shift = group[position], shifts[position]
             if first <= mention.start + shift < first + _CHARACTERS_AT_ONCE:
-                found.append((number, mention._replace(start=mention.start + shift, end=mention.end + shift)))
-    taken = [bytearray(len(text)) for text in texts]
-    mentions: list[list[Mention]] = [[] for _ in texts]
-    for number, mention in sorted(found, key=lambda each: -each[1].probability):
-        if not any(taken[number][mention.start : mention.end]):
-            taken[number][mention.start : mention.end] = b"\1" * (mention.end - mention.start)
-            mentions[number].append(mention)
-    return list(map(sorted, mentions))
+                found[number].append(mention._replace(start=mention.start + shift, end=mention.end + shift))
+    likeliest_first = (sorted(own, key=lambda mention: -mention.probability) for own in found)
+    return list(map(without_overlaps, likeliest_first, texts))

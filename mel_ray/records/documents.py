@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -62,6 +62,16 @@ class Document:
 
     def kept_for(self, mention: Mention) -> dict[str, str | None]:
         return self.kept_by_span.get((self.offset + mention.start, self.offset + mention.end), self.kept)
+
+
+def without_overlaps(mentions: Iterable[Mention], text: str) -> list[Mention]:
+    """Of two that overlap, the one that comes first stays. They are returned in the order of the text."""
+    taken, kept = bytearray(len(text)), []
+    for mention in mentions:
+        if not any(taken[mention.start : mention.end]):
+            taken[mention.start : mention.end] = b"\1" * (mention.end - mention.start)
+            kept.append(mention)
+    return sorted(kept)
 
 
 def with_mentions(

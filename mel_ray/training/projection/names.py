@@ -20,7 +20,7 @@ from mel_ray.errors import MelRayError
 from mel_ray.index.vectors.quantised import Vectors, as_vectors
 from mel_ray.names.name_model import NameModel, Spelling
 from mel_ray.ragged import Ints
-from mel_ray.records.documents import Document, Mention
+from mel_ray.records.documents import Document, Mention, without_overlaps
 from mel_ray.training.projection.sentences import MAX_SENTENCES, Sentences, aligned
 
 _MIN_TAGGED = 0.05
@@ -136,9 +136,4 @@ class Projector:
         if each.document.mentions is not None:
             by_span = {mention.span: mention for mention in labelled}
             return replace(each.document, mentions=[by_span.get(span.span, span) for span in each.spans])
-        taken, mentions = bytearray(len(each.document.text)), []
-        for mention in labelled:
-            if not any(taken[mention.start : mention.end]):
-                taken[mention.start : mention.end] = b"\1" * (mention.end - mention.start)
-                mentions.append(mention)
-        return replace(each.document, mentions=sorted(mentions))
+        return replace(each.document, mentions=without_overlaps(labelled, each.document.text))
