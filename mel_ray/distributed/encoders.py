@@ -11,6 +11,7 @@ import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from torch import Tensor, nn
 
+from mel_ray.distributed.nodes import here
 from mel_ray.distributed.shards import answer
 from mel_ray.distributed.streams import RETRIES
 from mel_ray.encoder.encoder import Encoder, EncoderConfig
@@ -77,8 +78,7 @@ class _Owner:
 
 
 def start_owner() -> Any:
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return ray.remote(num_cpus=0, scheduling_strategy=here)(_Owner).remote()
+    return ray.remote(num_cpus=0, scheduling_strategy=here())(_Owner).remote()
 
 
 def _served(owner: Any, node: str, gpus: int, folder: Path, precision: Precision) -> Encoder:

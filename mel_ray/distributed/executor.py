@@ -35,17 +35,18 @@ class RayExecutor:
         self._plan, self._cleanup, self._started = plan, cleanup, False
         self.workers = plan.workers
 
-    def _start(self) -> None:
+    def _start(self, plan: Plan) -> None:
+        """Returns when a worker of `plan` can run."""
         if not self._started:
             log.info("Starting %s.", self._plan)
             self._cleanup.enter_context(ray_session())
             self._started = True
         # Ray Data's actors keep their CPUs while anything refers to them, as the cycles of a failed stream do.
         gc.collect()
+        wait_for_a_node(plan)
 
     def _stream(self, items: Sequence[Any], read: Read | None, plan: Plan) -> Stream:
-        self._start()
-        wait_for_a_node(plan)
+        self._start(plan)
         return Stream.of(items, plan).read(read) if read else Stream.of(items, plan)
 
     def map(
@@ -69,8 +70,7 @@ class RayExecutor:
     @contextmanager
     def serve(self, index: IndexVersion, mode: ShardMode) -> Iterator[Callable[[], ShardedIndex]]:
         if mode == "actors" or (mode == "auto" and needs_actors(index, self._plan)):
-            self._start()
-            wait_for_a_node(self._plan)
+            self._start(self._plan)
             log.info("The shards are served by actors.")
             with shard_actors(index, self._plan) as shards:
                 yield partial(ShardedIndex, index, shards)
@@ -87,8 +87,7 @@ class RayExecutor:
     def train_encoder(self, task: "EncoderTask") -> "TrainedEncoder":
         from mel_ray.distributed.train_encoder import train_encoder
 
-        self._start()
-        wait_for_a_node(self._plan)
+        self._start(self._plan)
         if room_now(self._plan) < self.workers:
             log.info("Training starts when the cluster has room for all %d workers.", self.workers)
         return train_encoder(task, self._plan)

@@ -11,6 +11,7 @@ from typing import Any
 import ray
 import yaml
 from ray.util import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from mel_ray.distributed import ON_CLUSTER, PATIENCE_HOURS, ray_internals
 from mel_ray.distributed.resources import Node, Plan, no_room
@@ -80,6 +81,11 @@ def cluster_nodes() -> list[Node]:
             f"Add a worker node, or for an autoscaler set {NODE_TYPES} on the head: see docs/cluster.md."
         )
     return running
+
+
+def here() -> NodeAffinitySchedulingStrategy:
+    """For an actor that must live as long as this process does."""
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 
 def room_now(plan: Plan) -> int:

@@ -22,6 +22,7 @@ from ray.util.queue import Queue
 from torch import distributed
 
 from mel_ray.distributed import ON_CLUSTER
+from mel_ray.distributed.nodes import here
 from mel_ray.distributed.resources import Plan
 from mel_ray.distributed.streams import RETRIES, Stream, configure_ray_data
 from mel_ray.errors import MelRayError
@@ -105,8 +106,7 @@ def _worker(config: dict[str, _Work]) -> None:
 @contextmanager
 def _listening(handle: Callable[..., None]) -> Iterator[Queue]:
     """Brings the first worker's measures to the driver, which has the user's terminal."""
-    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
-    news = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
+    news = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here()})
 
     def listen() -> None:
         for message in iter(news.get, None):
