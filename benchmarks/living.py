@@ -66,17 +66,18 @@ def update(space: Workspace, encoder: str) -> dict:
     shutil.copytree(space.index("wikidata", encoder).place.path, index)
     mentioned = {mention.entity for document in space.documents("wikipedia", "*") for mention in document.mentions}
     ids = random.Random(0).sample(sorted(mentioned - {None, NIL}), _ADDED)
+    added = set(ids)
     (folder / "ids.txt").write_text("\n".join(ids))
     mel_ray("update", index, "--remove", folder / "ids.txt")
     link = ["link", corpus, "--index", index, "--out"]
     mel_ray(*link, folder / "kept", "--overwrite")
-    entities = (entity.fields() for entity in space.entities("wikidata") if entity.id in set(ids))
+    entities = (entity.fields() for entity in space.entities("wikidata") if entity.id in added)
     mel_ray("update", index, "--add", write_lines(folder / "added.jsonl", entities))
     seconds = mel_ray(*link, folder / "kept").seconds, mel_ray(*link, folder / "anew", "--overwrite").seconds
     order = [(column, "ascending") for column in ("doc_id", "start", "end")]
     kept, anew = (pq.read_table(folder / name).sort_by(order)["entity_id"].to_pylist() for name in ("kept", "anew"))
     same = [ours == theirs for ours, theirs in zip(kept, anew, strict=True)]
-    of_added = [is_same for is_same, entity in zip(same, anew, strict=True) if entity in set(ids)]
+    of_added = [is_same for is_same, entity in zip(same, anew, strict=True) if entity in added]
     return {
         "seconds going on": seconds[0],
         "seconds anew": seconds[1],

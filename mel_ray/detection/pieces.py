@@ -106,6 +106,10 @@ class Pieces:
         return self.capital & (self.counted(str.islower) == 0) & (self.lengths > 1)
 
     @cached_property
+    def capitals_in_sentence(self) -> NDArray[Any]:
+        return self.sentence_share(self.capital, self.capital | self.lower)
+
+    @cached_property
     def words(self) -> Ints:
         """A hash of each piece, without case or accents."""
         hashes = hash_spans(self.folded, self.folded_starts, self.folded_ends, 0, False)

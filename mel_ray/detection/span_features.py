@@ -61,7 +61,7 @@ def _of_tagger(pieces: Pieces, lattice: Lattice, spans: Spans, known: Flags) -> 
 
 def _of_text(pieces: Pieces, spans: Spans, commonness: Floats) -> Columns:
     firsts, lasts = spans.firsts, spans.lasts
-    sizes, cased = lasts - firsts + 1, pieces.capital | pieces.lower
+    sizes = lasts - firsts + 1
     common = commonness[word_terms(pieces) % len(commonness)]
     # A last single character is counted with what follows the span.
     counted = sizes - ((pieces.kinds[lasts] == SINGLE) & (sizes > 1))
@@ -85,8 +85,8 @@ def _of_text(pieces: Pieces, spans: Spans, commonness: Floats) -> Columns:
         "shouted": pieces.shouted[firsts],
         "unspaced": pieces.kinds[firsts] == SINGLE,
         "starts_sentence": pieces.first[firsts],
-        "capitals_in_sentence": pieces.sentence_share(pieces.capital, cased)[firsts],
-        "no_capital_in_sentence": pieces.sentence_share(pieces.capital, cased)[firsts] == 0,
+        "capitals_in_sentence": pieces.capitals_in_sentence[firsts],
+        "no_capital_in_sentence": pieces.capitals_in_sentence[firsts] == 0,
         "space_before": pieces.space_before[firsts],
         "space_after": pieces.space_after[lasts],
         "script_goes_on_before": same_script[firsts],

@@ -89,8 +89,8 @@ def tagger_inputs(pieces: Pieces, encoder: Encoder | None, layers: int) -> Tagge
         pieces.space_after,
         pieces.first,
         # In a headline, or where nothing has a capital, case says little.
-        pieces.sentence_share(pieces.capital, cased),
-        pieces.sentence_share(pieces.capital, cased) == 0,
+        pieces.capitals_in_sentence,
+        pieces.capitals_in_sentence == 0,
         pieces.sentence_share(pieces.shouted, cased),
     ]
     return TaggerInputs(

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -55,11 +56,8 @@ class PartLinker:
         if (changed := self._changed_overrides(maker.overrides)).decisions:
             affected |= {document.id for document in documents if changed.may_touch(document)}
         redone = np.array([document.id in affected for document in documents], bool)
-        new, counts = (
-            self._anew([document for document in documents if document.id in affected]),
-            Counter(old["doc_id"].to_pylist()),
-        )
-        firsts = {doc_id: row for row, doc_id in reversed(list(enumerate(old["doc_id"].to_pylist())))}
+        new, old_ids = self._anew(list(compress(documents, redone))), old["doc_id"].to_pylist()
+        counts, firsts = Counter(old_ids), {doc_id: row for row, doc_id in reversed(list(enumerate(old_ids)))}
         starts, rows = (np.array([known.get(one.id, 0) for one in documents], np.int64) for known in (firsts, counts))
         starts[redone], rows[redone] = len(old) + offsets_of(new.rows)[:-1], new.rows
         links = pa.concat_tables([old.cast(new.links.schema), new.links]).take(ranges(starts, rows))
