@@ -5,26 +5,15 @@ from pathlib import Path
 import typer
 
 from benchmarks.commands import mel_ray
+from benchmarks.training_runs import as_record
 from mel_ray.io.readers import read_documents
 from mel_ray.records.documents import Document
 from recipes.workspace import DEFAULT_WORK, ENCODERS, Workspace, markdown, write_lines
 
 
 def parallel_file(file: Path, documents: list[Document], fields: tuple[str, ...]) -> Path:
-    """With these `fields` of the mentions, or with none as raw text. An id is a language and a chapter."""
-
-    def record(document: Document) -> dict:
-        mentions = [{key: getattr(mention, key) for key in fields} for mention in document.mentions] if fields else None
-        chapter = document.id.partition("-")[2]
-        return {
-            "id": document.id,
-            "parallel_id": chapter,
-            "lang": document.lang,
-            "text": document.text,
-            "mentions": mentions,
-        }
-
-    return write_lines(file, map(record, documents))
+    """An id of `bible` is a language and a chapter."""
+    return write_lines(file, (as_record(one, fields) | {"parallel_id": one.id.partition("-")[2]} for one in documents))
 
 
 def measure(space: Workspace, encoder: str, fields: tuple[str, ...], every: int) -> dict[str, list[float]]:

@@ -1,50 +1,61 @@
-"""Training the fast model on `bible`'s English labels, with the real commands: python -m benchmarks.training DATA"""
+"""What labels gain, with the fast model and the real commands: python -m benchmarks.training DATA"""
 
+import json
 from pathlib import Path
 from statistics import fmean
 
 import typer
 
-from benchmarks.accuracy import by_default, link_and_score
-from benchmarks.commands import mel_ray
-from benchmarks.critic import UNTRAINED, dense_scores, run
-from benchmarks.training_runs import TARGETS
-from mel_ray.encoder.folders import load_for_inference
-from mel_ray.model.folder import Model
+from benchmarks.commands import evaluate, mel_ray
+from benchmarks.projection import parallel_file
 from mel_ray.settings import FAST_MODEL
 from recipes.workspace import DEFAULT_WORK, Workspace, markdown
 
-
-def _train(space: Workspace, model: Path) -> dict:
-    bible = space.data / "bible"
-    return mel_ray(
-        "train", bible / "train", "--kb", space.kb_file("bible"), "--target", bible / "unlabelled",
-        "--dev", bible / "dev" / "en.jsonl.gz", "--model", FAST_MODEL, "--workers", 2, "--steps", 200, "--out", model,
-    )._asdict()  # fmt: skip
-
-
-def _row(name: str, languages: dict, measure: str) -> list:
-    scores = [languages[lang][measure] for lang in TARGETS]
-    return [name, languages["en"][measure], *scores, fmean(scores)]
+_SPLITS = ("dev", "test")
+_RUNS = {
+    "nel, ranker only": ["--ranker-only"],
+    "nel, 200 steps": ["--workers", 2],
+    "nel, 600 steps": ["--workers", 2, "--steps", 600],
+    "bible, ranker only": ["--ranker-only"],
+    "bible, ranker only, projected": ["--ranker-only"],
+}
 
 
-def main(data: Path, work: Path = DEFAULT_WORK) -> None:
-    space, model = Workspace(data, work), work / "training" / "model"
-    cost = space.result("training/cost", lambda: _train(space, model))
-    dense = space.result(
-        "training/dense",
-        lambda: dense_scores(space, load_for_inference(Model.named(str(model)).encoder_files(), "auto"))[0],
-    )
-    linked = space.result("training/linked", lambda: link_and_score(space, "bible", "trained-encoder", model))
-    rows = [
-        _row("dense recall@1, untrained", run(space, UNTRAINED, 0)["test"], "recall_at_1"),
-        _row("dense recall@1, trained", dense["test"], "recall_at_1"),
-        _row("linking accuracy, untrained", by_default(space, "bible", "minilm")["languages"], "accuracy"),
-        _row("linking accuracy, trained", linked["languages"], "accuracy"),
-    ]
-    print(markdown(["", "en", *TARGETS, "mean without en"], rows))
-    print(f"train: {cost['seconds']:.0f} s, at most {cost['peak_gib']:.1f} GiB")
-    print(f"calibration error after train: {linked['overall']['calibration_error']:.3f}")
+def _projected(space: Workspace, folder: Path) -> Path:
+    """The English train split's labels, on the translations."""
+    if not (out := folder / "projected.jsonl").exists():
+        source = parallel_file(folder / "en.jsonl", space.documents("bible", "train"), ("start", "end", "entity"))
+        target = parallel_file(folder / "others.jsonl", space.documents("bible", "unlabelled"), ("start", "end"))
+        mel_ray("project", source, "--onto", target, "--out", out, "--model", FAST_MODEL)
+    return out
+
+
+def measure(space: Workspace, run: str) -> dict:
+    name, folder = run.partition(",")[0], space.work / "training" / run.replace(", ", "-").replace(" ", "-")
+    data, kb, model = space.data / name, space.kb_file(name), folder / "model"
+    labelled = [data / "train", *([_projected(space, folder)] if run.endswith("projected") else [])]
+    shared = ["--vector-cache", space.work / "vectors"]
+    cost = mel_ray(
+        "train", *labelled, "--kb", kb, "--dev", data / "dev" / "en.jsonl.gz", "--model", FAST_MODEL, "--out", model,
+        *_RUNS[run], *shared,
+    )  # fmt: skip
+    mel_ray("index", kb, "--model", model, "--out", folder / "index", *shared)
+    measured = {"minutes": cost.seconds / 60, "report": json.loads((model / "_manifest.json").read_text())["report"]}
+    for split in _SPLITS:
+        mel_ray("link", data / split, "--index", folder / "index", "--out", folder / split)
+        languages = evaluate(folder / split, data / split)["languages"]
+        measured[split] = {lang: scores["accuracy"] for lang, scores in languages.items()}
+    return measured
+
+
+def main(data: Path, work: Path = DEFAULT_WORK, only: list[str] | None = None) -> None:
+    space, rows = Workspace(data, work), []
+    for run in only or _RUNS:
+        measured = space.result(f"training/{run}", lambda: measure(space, run))
+        for split in _SPLITS:
+            others = [accuracy for lang, accuracy in measured[split].items() if lang != "en"]
+            rows.append([run, split, measured[split]["en"], fmean(others) if others else "", measured["minutes"]])
+    print(markdown(["", "split", "accuracy in English", "mean of the other languages", "minutes of training"], rows))
 
 
 if __name__ == "__main__":

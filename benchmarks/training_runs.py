@@ -8,12 +8,19 @@ from mel_ray.io.scans import InputFiles, scan_here
 from mel_ray.model.folder import Model
 from mel_ray.model.hub import model_files
 from mel_ray.records.columns import ReadOptions
+from mel_ray.records.documents import Document
 from mel_ray.settings import Recipe
 from mel_ray.training.encoder.corpus import prepare
 from mel_ray.training.encoder.loop import Run, encoder_to_train
 from mel_ray.training.labels import tally, usable_labels
 
 TARGETS = ("ar", "fr", "hi", "ru", "sw")
+
+
+def as_record(document: Document, fields: tuple[str, ...] = ("start", "end")) -> dict:
+    """With these `fields` of its mentions, or with none as raw text."""
+    mentions = [{key: getattr(mention, key) for key in fields} for mention in document.mentions] if fields else None
+    return {"id": document.id, "lang": document.lang, "text": document.text, "mentions": mentions}
 
 
 def _source(files: Sequence[Path], kind="documents") -> InputFiles:

@@ -5,6 +5,7 @@ from pathlib import Path
 import typer
 
 from benchmarks.commands import mel_ray
+from benchmarks.training_runs import as_record
 from benchmarks.unseen import Labels
 from mel_ray import Linker
 from mel_ray.records.sample import Sample
@@ -23,31 +24,11 @@ def _scores(space: Workspace, name: str, split: str, index: str) -> dict[str, fl
 
 def measure(space: Workspace, name: str, split: str, workers: int) -> list[float]:
     folder, kb = space.work / "without-labels" / name, space.kb_file(name)
-    unlabelled = (
-        {
-            "id": one.id,
-            "lang": one.lang,
-            "text": one.text,
-            "mentions": [{"start": m.start, "end": m.end} for m in one.mentions],
-        }
-        for one in space.documents(name, _TARGETS[name])
-    )
+    unlabelled = map(as_record, space.documents(name, _TARGETS[name]))
     target, cache = write_lines(folder / "target.jsonl", unlabelled), ["--vector-cache", space.work / "vectors"]
-    cost = mel_ray(
-        "train",
-        "--kb",
-        kb,
-        "--target",
-        target,
-        "--model",
-        FAST_MODEL,
-        "--out",
-        folder / "model",
-        "--workers",
-        workers,
-        *cache,
-    )
-    mel_ray("index", kb, "--model", folder / "model", "--out", folder / "index", "--workers", workers, *cache)
+    shared = ["--workers", workers, *cache]
+    cost = mel_ray("train", "--kb", kb, "--target", target, "--model", FAST_MODEL, "--out", folder / "model", *shared)
+    mel_ray("index", kb, "--model", folder / "model", "--out", folder / "index", *shared)
     before, after = (
         _scores(space, name, split, str(index)) for index in (space.index(name, "minilm").place, folder / "index")
     )

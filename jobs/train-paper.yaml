@@ -9,6 +9,7 @@ out: out/paper/model
 model: FacebookAI/xlm-roberta-base  # or google-bert/bert-base-multilingual-cased
 markers: true                       # [A] ... [/A] around the mention, one pass for each
 pooling: max
+frozen_layers: 0
 critic_view: vector                 # the critic sees the vectors that are searched
 adversary_weight: 1
 target_fraction: 0.1                # the paper tries 0.01, 0.05 and 0.1

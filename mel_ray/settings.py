@@ -189,13 +189,16 @@ class TrainSettings(JobSettings, Recipe):
     learn_spellings: bool = True
     learn_detector: bool = True
     labels: Literal["auto", "sample", "corrections"] = "auto"
+    max_epochs: float | None = Field(None, gt=0)
     checkpoint_every: Count = 50
 
     @model_validator(mode="before")
     @classmethod
     def _defaults_without_labels(cls, values: dict[str, Any]) -> dict[str, Any]:
         """Names are short, so a step can take more of them."""
-        return values if values.get("documents") else _WITHOUT_LABELS | values
+        if values.get("documents"):
+            return values
+        return _WITHOUT_LABELS | ({} if "steps" in values else {"max_epochs": 2}) | values
 
     @model_validator(mode="after")
     def _something_to_train(self) -> Self:

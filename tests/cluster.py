@@ -14,7 +14,10 @@ from pathlib import Path
 
 import psutil
 
+from tests.s3_store import environment_for
+
 ADDRESS = "http://127.0.0.1:8265"
+S3_PORT = 9000
 _TOOLS = Path(sys.executable).parent
 _UNSHARE = ["unshare", "--net", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
 _FAKE_HEAD = {
@@ -93,17 +96,21 @@ class Cluster:
             json.dumps(AUTOSCALED if self._autoscaled else {})
         )
         self.token, self.nodes, self._started = secrets.token_hex(16), [], 0
-        self.environment = os.environ | {
-            "HOME": str(self.home),
-            "PATH": f"{_TOOLS}{os.pathsep}{os.environ['PATH']}",
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": self.token,
-            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # A second node is refused without it.
-            # Notices a lost node in seconds rather than in half a minute.
-            "RAY_health_check_period_ms": "1000",
-        }
+        self.environment = (
+            os.environ
+            | environment_for(S3_PORT)
+            | {
+                "HOME": str(self.home),
+                "PATH": f"{_TOOLS}{os.pathsep}{os.environ['PATH']}",
+                "RAY_AUTH_MODE": "token",
+                "RAY_AUTH_TOKEN": self.token,
+                "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+                "RAY_USAGE_STATS_ENABLED": "0",
+                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # A second node is refused without it.
+                # Notices a lost node in seconds rather than in half a minute.
+                "RAY_health_check_period_ms": "1000",
+            }
+        )
         self._namespace = subprocess.Popen(
             [*_UNSHARE, "sh", "-c", "ip link set lo up; echo; exec cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
@@ -179,6 +186,11 @@ class Cluster:
         output = client.communicate(timeout=600)[0]
         assert client.returncode == code, output
         return output
+
+    def start_module(self, *arguments):
+        command, root = self._inside(sys.executable, "-m", *arguments), str(Path(__file__).parents[1])
+        environment = self.environment | {"PYTHONPATH": root}
+        return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def shell(self, *command):
         return subprocess.run(

@@ -1,4 +1,4 @@
-"""Breaks jobs on a two-node cluster at seeded moments: python -m tests.faults --count 21 --seed 0
+"""Breaks jobs on a two-node cluster at seeded moments: python -m tests.faults --count 40 --seed 0
 
 Each job must end, after at most one rerun, with the undisturbed job's result or with an error that names the cause.
 """
@@ -7,7 +7,7 @@ import random
 import shutil
 import tempfile
 import time
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -16,14 +16,25 @@ import typer
 from safetensors.torch import load_file
 
 from tests import samples
-from tests.cluster import Cluster, kill, wait_for, why_not_isolated
+from tests.cluster import S3_PORT, Cluster, kill, wait_for, why_not_isolated
 from tests.conftest import build_index
 
-FAULTS = ("link worker", "driver", "shard actor", "node", "train worker", "full disk", "damaged shard")
+FAULTS = (
+    "link worker",
+    "driver",
+    "shard actor",
+    "node",
+    "full disk",
+    "damaged shard",
+    "S3 errors",
+    "train worker",
+    "train driver",
+)
 _VICTIMS = {
     "link worker": "ray::MapWorker",
     "shard actor": "ray::ShardServer",
     "driver": "mel_ray submitted",
+    "train driver": "mel_ray submitted",
     "train worker": "ray::RayTrainWorker",
 }
 
@@ -34,18 +45,18 @@ class Faults:
         places = samples.made_up_places(400)
         self.documents = samples.write_lines(folder / "documents.jsonl", samples.made_up_documents(places, 2500))
         self.labelled = samples.write_lines(folder / "labelled.jsonl", samples.made_up_documents(places, 40))
-        self.index = build_index(folder, places, shards=2, precision="float32")
+        self.index = build_index(folder, places, shards=2)
 
     def _out(self):
         self._runs += 1
         return self.folder / f"out-{self._runs}"
 
     def _link(self, out, index=None, mode="mapped"):
-        settings = ["--set", "part_kib=8", "--set", f"shard_mode={mode}", "--set", "precision=float32"]
+        settings = ["--set", "part_kib=8", "--set", f"shard_mode={mode}"]
         return ["link", self.documents, "--index", index or self.index, "--out", out, *settings]
 
     def _train(self, out):
-        settings = ["--steps", 150, "--set", "checkpoint_every=15", "--set", "precision=float32", "--workers", 2]
+        settings = ["--steps", 90, "--set", "checkpoint_every=15", "--workers", 2]
         return [
             "train",
             self.labelled,
@@ -69,7 +80,7 @@ class Faults:
         from mel_ray import Linker
 
         documents = pa.Table.from_pylist(samples.read_lines(self.documents))
-        return samples.answers(Linker.load(self.index, precision="float32").survey(documents).link(documents))
+        return samples.answers(Linker.load(self.index).survey(documents).link(documents))
 
     @cached_property
     def _undisturbed_weights(self):
@@ -89,7 +100,7 @@ class Faults:
             self.cluster.add_node()
         else:
             victims = self.cluster.processes(_VICTIMS[fault])
-            kill(victims if fault == "driver" else [self.rng.choice(victims)])
+            kill(victims if fault.endswith("driver") else [self.rng.choice(victims)])
             assert victims
 
     def _during_link(self, fault):
@@ -104,12 +115,12 @@ class Faults:
         assert samples.answers(out) == self.undisturbed_links
         return f"killed after {parts} parts; the same rows {ended}"
 
-    def _during_training(self):
+    def _during_training(self, fault):
         expected, out, delay = self._undisturbed_weights, self._out(), self.rng.uniform(0, 2)
         client = self.cluster.start(*self._train(out))
         wait_for(lambda: list(out.glob("_runs/*/encoder/checkpoint_2*")), "a checkpoint")
         time.sleep(delay)
-        self._strike("train worker")
+        self._strike(fault)
         ended = self._finish(client, self._train(out))
         torch.testing.assert_close(load_file(next(out.rglob("model.safetensors"))), expected)
         return f"killed {delay:.1f} s after a checkpoint; the same weights {ended}"
@@ -126,6 +137,19 @@ class Faults:
         assert samples.answers(copy) == self.undisturbed_links
         return f"full at {kib} KiB; named the cause, and the same rows after one rerun"
 
+    def _on_a_failing_store(self):
+        (bucket := self._out()).mkdir()
+        shutil.copy(self.documents, bucket)
+        store = self.cluster.start_module("tests.s3_store", S3_PORT, bucket, self.rng.random())
+        try:
+            assert store.stdout.readline() == "ready\n"
+            command = ["link", f"s3://bucket/{self.documents.name}", *self._link("s3://bucket/links")[2:]]
+            ended = self._finish(self.cluster.start(*command), command)
+        finally:
+            outage = store.communicate()[0].strip()
+        assert samples.answers(bucket / "links") == self.undisturbed_links
+        return f"a tenth of the requests failed, with {outage}; the same rows {ended}"
+
     def _with_a_damaged_shard(self):
         index = shutil.copytree(self.index, self._out())
         file, missing = self.rng.choice(sorted(index.glob("shards/*/*"))), self.rng.random() < 0.5
@@ -136,14 +160,16 @@ class Faults:
 
     def run(self, fault):
         others = {
-            "train worker": self._during_training,
+            "train worker": partial(self._during_training, fault),
+            "train driver": partial(self._during_training, fault),
+            "S3 errors": self._on_a_failing_store,
             "full disk": self._on_a_full_disk,
             "damaged shard": self._with_a_damaged_shard,
         }
         return others[fault]() if fault in others else self._during_link(fault)
 
 
-def main(count: int = 21, seed: int = 0):
+def main(count: int = 40, seed: int = 0):
     if reason := why_not_isolated():
         raise SystemExit(f"Cannot run: {reason}")
     with Cluster() as cluster, tempfile.TemporaryDirectory() as folder:

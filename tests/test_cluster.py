@@ -96,4 +96,6 @@ def test_a_gpu_that_torch_cannot_use_is_an_error(cluster, tmp_path, tiny_model):
     # Only the new node has room for such a worker.
     log = cluster.run(*link, "--cpus-per-worker", 2, code=1)
     assert "a share of its node's GPUs" in log and "--gpus-per-worker 0" in log
+    log = cluster.run("check-gpu", code=1)
+    assert "can use no GPU here" in log and "1 of 1 node(s) failed" in log
     cluster.lose_node()

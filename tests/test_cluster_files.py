@@ -2,10 +2,13 @@
 
 import math
 from pathlib import Path
+from typing import Literal
 
+import kubernetes_validate
 import pytest
 import ray
 import yaml
+from pydantic import BaseModel, ConfigDict
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.util import prepare_config, validate_config
 
@@ -40,6 +43,53 @@ def test_the_training_job_fits_the_nodes_that_the_cluster_file_may_start():
     assert plan_resources(settings, startable).workers == 8
     with pytest.raises(MelRayError, match="one whole GPU"):
         plan_resources(settings.model_copy(update={"gpus_per_worker": 0.5}), startable)
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+# The fields of KubeRay's ray.io/v1 schema that the manifest uses.
+class Group(Strict):
+    template: dict
+    rayStartParams: dict[str, str] = {}
+
+
+class WorkerGroup(Group):
+    groupName: str
+    replicas: int = 0
+    minReplicas: int
+    maxReplicas: int
+
+
+class AutoscalerOptions(Strict):
+    version: Literal["v1", "v2"]
+    idleTimeoutSeconds: int
+
+
+class RayClusterSpec(Strict):
+    rayVersion: str
+    authOptions: dict[Literal["mode"], Literal["disabled", "token"]]
+    enableInTreeAutoscaling: bool
+    autoscalerOptions: AutoscalerOptions
+    headGroupSpec: Group
+    workerGroupSpecs: list[WorkerGroup]
+
+
+def test_the_kuberay_manifest_follows_the_schemas_of_kuberay_and_kubernetes():
+    manifest = read("jobs/cluster/kuberay.yaml")
+    assert (manifest["apiVersion"], manifest["kind"]) == ("ray.io/v1", "RayCluster")
+    spec = RayClusterSpec.model_validate(manifest["spec"])
+    for group in (spec.headGroupSpec, *spec.workerGroupSpecs):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": manifest["metadata"]} | group.template
+        assert kubernetes_validate.validate(pod, "1.35", strict=True)
+
+
+@pytest.mark.slow
+def test_the_roles_are_a_valid_template():
+    import cfnlint.api
+
+    assert cfnlint.api.lint((ROOT / "jobs/cluster/aws-roles.yaml").read_text()) == []
 
 
 def test_the_kuberay_manifest_tells_jobs_what_its_autoscaler_sees(monkeypatch):

@@ -3,54 +3,26 @@
 import os
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from moto.server import DomainDispatcherApplication, create_backend_app
 from pyarrow import fs
-from werkzeug.serving import make_server
 
 from mel_ray.storage.location import Location
 from mel_ray.storage.remote import file_system
 from tests import samples
-
-SECRET = "not-to-be-logged"
-
-
-class Store:
-    """moto's server, which answers 503 to the requests that `is_down` names."""
-
-    def __init__(self):
-        self.is_down, app = lambda request: False, DomainDispatcherApplication(create_backend_app)
-
-        def serve(request, respond):
-            if not self.is_down(request):
-                return app(request, respond)
-            respond("503 Slow Down", [])
-            return [b"<Error><Code>SlowDown</Code></Error>"]
-
-        self.server = make_server("127.0.0.1", 0, serve, threaded=True)
-        threading.Thread(target=self.server.serve_forever, daemon=True).start()
-        endpoint = f"http://127.0.0.1:{self.server.port}"
-        self.environment = {
-            "AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_ENDPOINT_URL": endpoint, "AWS_EC2_METADATA_DISABLED": "true",
-        }  # fmt: skip
+from tests.s3_store import SECRET, Store, environment_for
 
 
 @pytest.fixture
 def store(monkeypatch, tmp_path):
-    store = Store()
-    for name, value in (store.environment | {"MEL_RAY_CACHE": str(tmp_path / "cache")}).items():
+    for name, value in (environment_for(0) | {"MEL_RAY_CACHE": str(tmp_path / "cache")}).items():
         monkeypatch.setenv(name, value)
+    store = Store()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", store.environment["AWS_ENDPOINT_URL"])
     file_system.cache_clear()
-    store.files = fs.S3FileSystem(
-        region="us-east-1", endpoint_override=store.environment["AWS_ENDPOINT_URL"], allow_bucket_creation=True
-    )
-    store.files.create_dir("bucket")
     yield store
     store.files.delete_dir_contents("bucket")
     store.server.shutdown()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from mel_ray import __version__
-from mel_ray.cli import cluster, importers, jobs, results
+from mel_ray.cli import cluster, importers, jobs, options, results
 from mel_ray.errors import MelRayError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -30,12 +30,19 @@ def _about(version: Annotated[bool, typer.Option("--version", callback=_print_ve
 
 
 @app.command()
-def check_gpu() -> None:
-    """Smoke-test CUDA, NCCL and GPU FAISS on this machine."""
-    from mel_ray.distributed.smoke import check_gpus
+def check_gpu(
+    address: options.Address = None, workers: Annotated[bool, typer.Option("--workers", hidden=True)] = False
+) -> None:
+    """Try the encoder, training, NCCL, FAISS and linking on this machine's GPUs, or on a cluster's."""
+    if address:
+        return cluster.run(address, "check-gpu --workers")
+    if workers:
+        from mel_ray.distributed.gpu_checks import check_workers as check
+    else:
+        from mel_ray.checks.gpus import check_gpus as check
 
-    for path in check_gpus():
-        typer.echo(f"Works: {path}")
+    for line in check():
+        typer.echo(line)
 
 
 def main() -> None:

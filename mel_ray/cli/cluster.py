@@ -45,6 +45,11 @@ def submit(settings: JobSettings, wait: bool) -> None:
         _follow(cluster, job_id)
 
 
+def run(address: str, command: str) -> None:
+    cluster = _connect(address)
+    _follow(cluster, cluster.start(command.split()[0], command, {}))
+
+
 @app.command("list")
 def list_jobs(address: Address) -> None:
     """Show the cluster's jobs, the oldest first."""

@@ -1,7 +1,8 @@
-"""One copy of the encoder on each GPU, which all workers of that node feed. They do the rest on their cores."""
+"""The encoder and the vectors on a node's GPUs, once for all its workers. They do the rest on their cores."""
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,9 +18,12 @@ from mel_ray.distributed.streams import RETRIES
 from mel_ray.encoder.encoder import Encoder, EncoderConfig
 from mel_ray.encoder.folders import load_for_inference, load_tokens
 from mel_ray.encoder.tokens import Window
+from mel_ray.errors import MelRayError
+from mel_ray.hashes import text_hash
+from mel_ray.index.vectors import gpu
 from mel_ray.model.folder import load_encoders_with
 from mel_ray.process import require_gpu
-from mel_ray.ragged import Floats
+from mel_ray.ragged import Floats, Ints
 from mel_ray.settings import Precision
 
 Result = TypeVar("Result")
@@ -42,6 +46,12 @@ class EncoderServer:
     def states(self, folder: Path, precision: Precision, windows: Sequence[Window], layers: int) -> Floats:
         return _loaded(folder, precision).token_states(windows, layers).cpu().numpy()
 
+    def holds(self, file: Path) -> bool:
+        return gpu.index_of(file) is not None
+
+    def nearest(self, file: Path, queries: Floats, k: int) -> Ints | None:
+        return None if (index := gpu.index_of(file)) is None else index.search(queries, k)[1]
+
 
 class ServedEncoder(Encoder):
     """Tokenises here, and has no weights."""
@@ -60,6 +70,24 @@ class ServedEncoder(Encoder):
 
     def token_states(self, windows: Sequence[Window], layers: int) -> Tensor:
         return torch.tensor(answer(self._random.choice(self._servers).states.remote(*self._named, windows, layers)))
+
+
+@dataclass(frozen=True)
+class ServedVectors:
+    """Stands in for a FAISS index. The worker scores the rows itself, so no distances come back."""
+
+    server: Any
+    file: Path
+
+    @classmethod
+    def of(cls, servers: Callable[[], Sequence[Any]], file: Path) -> "ServedVectors | None":
+        server = servers()[text_hash(str(file)) % len(servers())]
+        return cls(server, file) if answer(server.holds.remote(file)) else None
+
+    def search(self, queries: Floats, k: int, params: None) -> tuple[None, Ints]:
+        if (rows := answer(self.server.nearest.remote(self.file, queries, k))) is None:
+            raise MelRayError(f"A restarted GPU has no room for {self.file}. Run the same command again.")
+        return None, rows
 
 
 @cache
@@ -81,13 +109,15 @@ def start_owner() -> Any:
     return ray.remote(num_cpus=0, scheduling_strategy=here())(_Owner).remote()
 
 
-def _served(owner: Any, node: str, gpus: int, folder: Path, precision: Precision) -> Encoder:
-    return ServedEncoder(ray.get(owner.servers_on.remote(node, gpus)), folder, precision)
+def use_servers(servers: Callable[[], Sequence[Any]]) -> None:
+    """For the rest of this process."""
+    load_encoders_with(lambda folder, precision: ServedEncoder(servers(), folder, precision))
+    gpu.index_of = partial(ServedVectors.of, servers)
 
 
 def with_served_encoder(owner: Any, load: Callable[[], Result]) -> Result:
     """Runs in a worker. On a node without GPUs, it loads the encoder itself."""
     node = ray.get_runtime_context().get_node_id()
     if gpus := int(next(each["Resources"].get("GPU", 0) for each in ray.nodes() if each["NodeID"] == node)):
-        load_encoders_with(partial(_served, owner, node, gpus))
+        use_servers(cache(lambda: ray.get(owner.servers_on.remote(node, gpus))))
     return load()

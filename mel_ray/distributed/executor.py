@@ -33,7 +33,7 @@ class RayExecutor:
     def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
         """Ray stops when `cleanup` closes."""
         self._plan, self._cleanup, self._started = plan, cleanup, False
-        self.workers = plan.workers
+        self.workers, self.has_gpus = plan.workers, bool(plan.gpus or plan.shares_gpus)
 
     def _start(self, plan: Plan) -> None:
         """Returns when a worker of `plan` can run."""
@@ -78,8 +78,8 @@ class RayExecutor:
             yield partial(ShardedIndex.mapped, index)
 
     def run_once(self, work: Callable[[], Result]) -> Result:
-        """Without a cluster, this process is on the same machine as a worker, and has started already."""
-        if not os.environ.get(ON_CLUSTER):
+        """Without a cluster or a GPU to reserve, this process does as well as a worker, and has started already."""
+        if not (os.environ.get(ON_CLUSTER) or self.has_gpus):
             return work()
         (result,) = self.map_with_model([None], lambda: lambda _: work(), calls=1)
         return result

@@ -66,27 +66,29 @@ class Cluster:
             raise MelRayError(f"{self.address} did not answer as Ray's Jobs API should: {str(error)[:500]}") from None
 
     def submit(self, settings: JobSettings) -> str:
+        values = settings.model_dump(exclude_unset=True, exclude={"address"})
+        # In hex, because Ray expands $NAMES in environment values, and a path may hold a $.
+        job = json.dumps([settings.job, values]).encode().hex()
+        return self.start(settings.job, "submitted", {SETTINGS: job} | hidden_gpus(settings), settings.out)
+
+    def start(self, name: str, command: str, environment: dict[str, str], out: str = "") -> str:
+        """A shell reads `command`, so it must hold nothing that a user typed."""
         if (theirs := ray_internals.server_version(self._client)).split(".")[:2] != ray.__version__.split(".")[:2]:
             raise MelRayError(
                 f"The cluster runs Ray {theirs}, and this mel-ray is built for Ray {ray.__version__}. "
                 f"Install ray=={ray.__version__} on the cluster's nodes and restart it."
             )
-        values = settings.model_dump(exclude_unset=True, exclude={"address"})
-        # In hex, because Ray expands $NAMES in environment values, and a path may hold a $.
-        job = json.dumps([settings.job, values]).encode().hex()
-        environment = (
-            WORKER_ENVIRONMENT | _PATIENT_RETRIES | {ON_CLUSTER: "1", "RAY_USAGE_STATS_ENABLED": "0", SETTINGS: job}
-        )
+        environment = environment | WORKER_ENVIRONMENT | _PATIENT_RETRIES
         with self._talking():
             job_id: str = self._client.submit_job(
-                submission_id=f"mel-ray-{settings.job}-{uuid.uuid4().hex[:10]}",
-                entrypoint="python -m mel_ray submitted",
+                submission_id=f"mel-ray-{name}-{uuid.uuid4().hex[:10]}",
+                entrypoint=f"python -m mel_ray {command}",
                 runtime_env={
                     "py_modules": [str(Path(mel_ray.__file__).parent)],
                     "excludes": ["__pycache__"],
-                    "env_vars": environment | hidden_gpus(settings),
+                    "env_vars": environment | {ON_CLUSTER: "1", "RAY_USAGE_STATS_ENABLED": "0"},
                 },
-                metadata={"out": values["out"]},
+                metadata={"out": out},
             )
         return job_id
 

@@ -18,7 +18,9 @@ Pooling = Literal["mean", "cls", "max"]
 
 NAME_TOKENS = 32
 ENTITY_TOKENS = 48
-_MIN_FILL = 0.7
+_MIN_FILL = {"cpu": 0.7, "cuda": 0.4}
+# A GPU's attention kernels would copy a mask of any other length.
+_LENGTH_STEP = {"cpu": 1, "cuda": 8}
 # On a CPU, smaller batches fetch the weights too often and larger ones leave the cache; a GPU wants to be filled.
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 65536}
 
@@ -113,9 +115,9 @@ class Encoder(nn.Module):
         start, budget = 0, _BATCH_TOKENS[self.device.type]
         while start < len(order):
             rows = max(1, budget // (len(windows[order[start]].ids) + added))
-            if self.training and self.device.type == "cpu":
-                # Training's batches are small and uneven, so padding would be much of their work.
-                shortest = _MIN_FILL * (len(windows[order[start]].ids) + added) - added
+            if self.training or self.device.type == "cuda":
+                # Such a batch could hold very different lengths, and padding would be much of its work.
+                shortest = _MIN_FILL[self.device.type] * (len(windows[order[start]].ids) + added) - added
                 rows = sum(len(windows[number].ids) >= shortest for number in order[start : start + rows])
             yield order[start : start + rows]
             start += rows
@@ -123,7 +125,7 @@ class Encoder(nn.Module):
     def _states(self, batch: Sequence[Window], layers: int | None = None) -> tuple[Tensor, Tensor]:
         rows = [self.tokens.prefix + window.ids + self.tokens.suffix for window in batch]
         lengths = np.array([len(row) for row in rows])
-        mask = np.arange(lengths.max()) < lengths[:, None]
+        mask = np.arange(lengths.max() + -lengths.max() % _LENGTH_STEP[self.device.type]) < lengths[:, None]
         ids = np.full(mask.shape, self.backend.config.pad_token_id or 0)
         ids[mask] = [number for row in rows for number in row]
         ids_BL, mask_BL = torch.from_numpy(ids).to(self.device), torch.from_numpy(mask).to(self.device)

@@ -12,6 +12,8 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from mel_ray.encoder.backends import int8
+from mel_ray.encoder.backends.interface import BERTS
+from mel_ray.encoder.backends.partly_frozen import PartlyFrozenBackend
 from mel_ray.encoder.backends.products import Library, best_library
 from mel_ray.encoder.backends.torch import TorchBackend
 from mel_ray.encoder.encoder import Encoder, EncoderConfig, Pooling
@@ -83,6 +85,12 @@ def stored_config(folder: Path) -> EncoderConfig:
     return EncoderConfig(pooling=_authors_pooling(folder))
 
 
+def bert_layers(folder: Path) -> int:
+    """0 for another kind of encoder, whose layers cannot be frozen."""
+    config = json.loads((folder / "config.json").read_bytes())
+    return config["num_hidden_layers"] if config.get("model_type") in BERTS else 0
+
+
 def quiet_transformers() -> Any:
     """Imported on first use: that takes seconds, which a process that loads no encoder should not pay."""
     import transformers
@@ -106,7 +114,8 @@ def load_encoder(folder: Path, device: torch.device, dtype: torch.dtype, **chang
     except (OSError, ValueError, SafetensorError) as error:
         raise MelRayError(f"Cannot load the encoder in {folder}: {error}") from None
     config = replace(stored_config(folder), **changes)
-    if (room := getattr(transformer.config, "max_position_embeddings", 512) - 6) < config.window:
+    # Special tokens, markers and padding take positions too.
+    if (room := getattr(transformer.config, "max_position_embeddings", 512) - 14) < config.window:
         config = replace(config, window=room, margin=min(config.margin, room // 4))
     encoder = Encoder(TorchBackend(transformer), head, tokens, config)
     if (folder / _MARKERS).exists():
@@ -115,6 +124,8 @@ def load_encoder(folder: Path, device: torch.device, dtype: torch.dtype, **chang
         words = encoder.tokens.of_texts(["[", "]"], 8)
         ids = [window.ids[-1] if window.ids else 0 for window in words]
         encoder.markers.data.copy_(transformer.get_input_embeddings().weight[ids])
+    # cuDNN's attention plans each shape of batch anew, and nearly every batch has a new one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     return encoder.to(device).eval()
 
 
@@ -133,6 +144,21 @@ def for_inference(encoder: Encoder, precision: Precision) -> Encoder:
     elif (dtype := choose_dtype(encoder.device, precision)) != encoder.transformer.dtype:
         encoder.transformer.to(dtype)
     return encoder.requires_grad_(False)
+
+
+def freeze(encoder: Encoder, count: int, precision: Precision) -> None:
+    """The embeddings and the lowest `count` layers."""
+    transformer = encoder.transformer
+    layers = getattr(getattr(transformer, "encoder", None), "layer", ())
+    if count >= len(layers):
+        raise MelRayError(f"frozen_layers is {count}, and this encoder has {len(layers)} BERT layers. Lower it.")
+    for module in (transformer.embeddings, *layers[:count]):
+        module.requires_grad_(False)
+    # Markers are learned through all layers.
+    if not encoder.config.markers and (
+        library := _int8_library(encoder.device, transformer.config.to_dict(), precision)
+    ):
+        encoder.backend = PartlyFrozenBackend(transformer, count, library)
 
 
 def load_for_inference(folder: Path, precision: Precision) -> Encoder:

@@ -18,12 +18,15 @@ from mel_ray.storage.location import Location
 Result = TypeVar("Result")
 _CHUNK_LIMITS = {"entities": (2048, 16 << 20), "documents": (2048, 1 << 20)}
 _CHUNKS_TO_FIND_COLUMNS = 50
+_MAX_HELD_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
 class InputFiles:
     files: Sequence[Location]
     options: ReadOptions
+    held: list[list[Record]] | None = None
+    """All its chunks, if they are in memory."""
 
     @classmethod
     def find(cls, inputs: Iterable[str], options: ReadOptions) -> "InputFiles":
@@ -32,9 +35,21 @@ class InputFiles:
     def chunks_of(self, file: Location) -> Iterator[list[Record]]:
         return chunked(read_records(file, self.options), *_CHUNK_LIMITS[self.options.kind])
 
+    def chunks(self) -> Iterable[list[Record]]:
+        return (chunk for file in self.files for chunk in self.chunks_of(file)) if self.held is None else self.held
+
+    def read_once(self) -> "InputFiles":
+        """For a job that makes many passes. Larger inputs stay on disk, where workers share each pass."""
+        held, size = [], 0
+        for chunk in self.chunks():
+            held.append(chunk)
+            if (size := size + sum(len(record.content) for record in chunk)) > _MAX_HELD_BYTES:
+                return self
+        return replace(self, held=held)
+
     def without_files(self) -> "InputFiles":
         """What a worker needs to read one of them."""
-        return replace(self, files=())
+        return replace(self, files=(), held=None)
 
     def _records(self) -> Iterator[Record]:
         return (record for file in self.files for record in read_records(file, self.options))
@@ -81,4 +96,4 @@ class Scan(Protocol):
 
 
 def scan_here(inputs: InputFiles, work: Callable[[list[Record]], Result]) -> Iterator[Result]:
-    return (work(chunk) for file in inputs.files for chunk in inputs.chunks_of(file))
+    return map(work, inputs.chunks())

@@ -57,7 +57,7 @@ def small_job_bytes(has_encoder: bool) -> int:
 
 
 def scan(executor: Executor, inputs: InputFiles, work: Callable[[list[Record]], Result]) -> Iterator[Result]:
-    if total_size(inputs.files) < _SMALL_SCAN_BYTES:
+    if inputs.held is not None or total_size(inputs.files) < _SMALL_SCAN_BYTES:
         return scan_here(inputs, work)
     return executor.map(inputs.files, work, read=inputs.without_files().chunks_of)
 

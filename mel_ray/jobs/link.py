@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 from mel_ray.detection.choice import check_detector
@@ -136,11 +136,10 @@ class LinkJob:
         return executor, self._workers[executor]
 
     def _survey(self, folder: LinkFolder, index: IndexVersion, sample: Sample, small: bool) -> None:
-        """In this process if it may work at all, which is quicker than starting a worker."""
         folder.survey_file.delete()
         if sample.has_cells or sample.may_hold(MIN_MENTIONS):
-            executor, worker = self._worker(small or isinstance(self._executor(True), LocalExecutor), index)
-            (survey,) = executor.map_with_model([sample], lambda: worker.linker.survey_sample, calls=1)
+            executor, worker = self._worker(small, index)
+            survey = executor.run_once(lambda: worker.linker.survey_sample(sample))
             write_json(folder.survey_file, survey.model_dump())
 
     def _link(
@@ -148,6 +147,8 @@ class LinkJob:
     ) -> Iterator[tuple[Part, int]]:
         (executor, worker), overrides, meter = self._worker(small, index), self._overrides, Meter("mentions linked")
         self._workers.clear()
+        if not isinstance(executor, LocalExecutor):
+            worker = replace(worker)  # Without the linker that the survey loaded here.
         if overrides.decisions:
             folder.overrides_file(overrides.fingerprint).write_bytes(overrides.to_json())
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from mel_ray.compiled import compiled
 from mel_ray.encoder.backends.attention import attend
+from mel_ray.encoder.backends.interface import BERTS
 from mel_ray.encoder.backends.products import ZERO, Bytes, Library, largest_weight
 from mel_ray.encoder.backends.simd import LANES
 from mel_ray.ragged import Floats, Ints
@@ -21,7 +22,7 @@ _ROW_STEP = 16
 
 def supports(config: dict[str, Any]) -> bool:
     return (
-        config.get("model_type") in ("bert", "roberta", "xlm-roberta")
+        config.get("model_type") in BERTS
         and config.get("hidden_act") == "gelu"
         and config.get("position_embedding_type", "absolute") == "absolute"
         and config["hidden_size"] // config["num_attention_heads"] % LANES == 0
@@ -141,13 +142,13 @@ class _Layer:
 
 
 class Int8Backend(nn.Module):
-    """Runs a Hugging Face model that `supports` accepts."""
+    """Runs a Hugging Face model that `supports` accepts, or its first `depth` layers."""
 
-    def __init__(self, transformer: Any, library: Library) -> None:
+    def __init__(self, transformer: Any, library: Library, depth: int | None = None) -> None:
         super().__init__()
         self.config = transformer.config
         self.embeddings = transformer.embeddings
-        layers = list(transformer.encoder.layer)
+        layers = list(transformer.encoder.layer)[:depth]
         norms = [None, *(layer.output.LayerNorm for layer in layers[:-1])]
         self._layers = [_Layer(library, layer, norm) for layer, norm in zip(layers, norms, strict=True)]
 

@@ -4,6 +4,9 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
+BERTS = ("bert", "roberta", "xlm-roberta")
+"""The types of model whose layers can be run one by one."""
+
 
 class Backend(Protocol):
     config: Any

@@ -1,21 +1,16 @@
 """Searching a FAISS index, and re-scoring its hits from the quantised vectors."""
 
-import logging
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import faiss
 import numpy as np
-import torch
 
 from mel_ray.compiled import compiled
-from mel_ray.index.vectors.quantised import Codes, Vectors, in_blocks
+from mel_ray.index.vectors import gpu
+from mel_ray.index.vectors.quantised import Codes, Vectors
 from mel_ray.ragged import Floats, Ints
-
-log = logging.getLogger(__name__)
-
-_GPU_MOST_RESULTS = 2048
 
 # Below its default threshold FAISS leaves BLAS out, and small batches run six times slower.
 faiss.cvar.distance_compute_blas_threshold = 1
@@ -59,37 +54,23 @@ def rescored(index: Any, codes: Codes, queries: Vectors, k: int, params: SearchP
     return rows, cosines.reshape(rows.shape)
 
 
-@cache
-def _gpu_resources() -> Any:
-    return faiss.StandardGpuResources()
-
-
-def _on_gpu(codes: Codes) -> Any | None:
-    """A GPU searches millions of vectors exactly faster than a CPU searches them compressed."""
-    if not (torch.cuda.is_available() and faiss.get_num_gpus()):
-        return None
-    if 2 * codes.size > torch.cuda.mem_get_info()[0] // 2:
-        log.warning("A shard stays on the CPU: it would take over half of the GPU's free memory.")
-        return None
-    config = faiss.GpuIndexFlatConfig()
-    config.useFloat16, config.device = True, torch.cuda.current_device()
-    index = faiss.GpuIndexFlatIP(_gpu_resources(), codes.shape[1], config)
-    for block in in_blocks(codes):
-        index.add(block)
-    return index
-
-
 class VectorSearch:
+    """Opens its index at the first search, so a process that never searches touches no GPU."""
+
     def __init__(self, file: Path, codes: Codes, params: SearchParams | None) -> None:
-        self._codes = codes
-        self._params: SearchParams | None
-        self._index, self._params = _on_gpu(codes), None
-        self.on_gpu = self._index is not None
-        if not self.on_gpu:
-            # IO_FLAG_MMAP would silently copy a flat index into each worker.
-            self._index, self._params = faiss.read_index(str(file), faiss.IO_FLAG_MMAP_IFC), params
+        self._file, self._codes, self._params = file, codes, params
+
+    @cached_property
+    def _on_gpu(self) -> Any | None:
+        return gpu.index_of(self._file.with_suffix(".npy"))
+
+    @cached_property
+    def _on_cpu(self) -> Any:
+        # IO_FLAG_MMAP would silently copy a flat index into each worker.
+        return faiss.read_index(str(self._file), faiss.IO_FLAG_MMAP_IFC)
 
     def search(self, queries: Vectors, k: int) -> tuple[Ints, Floats]:
         """At least the k nearest rows, unordered, with their cosines; -1 pads the rows."""
-        k = min(k, _GPU_MOST_RESULTS) if self.on_gpu else k
-        return rescored(self._index, self._codes, queries, k, self._params)
+        if self._on_gpu is None:
+            return rescored(self._on_cpu, self._codes, queries, k, self._params)
+        return rescored(self._on_gpu, self._codes, queries, min(k, gpu.MOST_RESULTS), None)

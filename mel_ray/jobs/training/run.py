@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from mel_ray import __version__
 from mel_ray.detection.weights import layers_read_by
+from mel_ray.encoder.folders import bert_layers
 from mel_ray.errors import MelRayError
 from mel_ray.index.chunks import EntityChunk
 from mel_ray.index.folder import IndexVersion
@@ -34,8 +35,9 @@ from mel_ray.training.ranker.refit import relabelled
 
 Result = TypeVar("Result")
 
+_SHORT_RUN_EXAMPLES, _DEEP, _UPPER_LAYERS_RATE = 100_000, 12, 2e-4
 _DEV_LABELS = 6000
-_TARGET_CHARACTERS = 10_000_000
+TARGET_CHARACTERS = 10_000_000
 _DECIDING_SETTINGS = {
     "ranker_only",
     "ranker_mentions",
@@ -43,6 +45,7 @@ _DECIDING_SETTINGS = {
     "learn_spellings",
     "learn_detector",
     "labels",
+    "max_epochs",
     "precision",
     "encoding",
     "columns",
@@ -78,16 +81,29 @@ class Tallies(NamedTuple):
     target: Tally
 
 
+def _with_frozen_layers(settings: TrainSettings, model: Model) -> TrainSettings:
+    """A short run on contexts learns as much in the upper layers alone, if they take larger steps."""
+    if settings.frozen_layers is not None:
+        return settings
+    if not settings.freeze_embeddings or (files := model.encoder_files()) is None:
+        return settings.model_copy(update={"frozen_layers": 0})
+    changes: dict[str, float] = {"frozen_layers": layers_read_by(model.detector)}
+    is_short = settings.steps * settings.accumulate * settings.batch_size <= _SHORT_RUN_EXAMPLES
+    if is_short and not (settings.names_only or settings.markers) and (layers := bert_layers(files)) >= _DEEP:
+        changes["frozen_layers"] = max(changes["frozen_layers"], 2 * layers // 3)
+        if "learning_rate" not in settings.model_fields_set:
+            changes["learning_rate"] = _UPPER_LAYERS_RATE
+    return settings.model_copy(update=changes)
+
+
 class TrainRun:
     def __init__(self, settings: TrainSettings, inputs: TrainInputs, executor: Executor) -> None:
         self.base = Model.named(settings.model)
-        if settings.frozen_layers is None:
-            frozen = layers_read_by(self.base.detector) if settings.freeze_embeddings else 0
-            settings = settings.model_copy(update={"frozen_layers": frozen})
+        settings = _with_frozen_layers(settings, self.base)
         self.settings, self.executor = settings, executor
         self.scan: Scan = partial(scan, executor)
         self.out, self.batch_rows = Location.of(settings.out), batch_rows(settings, executor.workers)
-        self.kb, self.train, self.dev, self.target = inputs
+        self.kb, self.train, self.dev, self.target = (files.read_once() for files in inputs)
         self.identity = (
             settings.recipe().model_dump()
             | settings.model_dump(include=_DECIDING_SETTINGS)
@@ -129,7 +145,7 @@ class TrainRun:
             *(tally(self.scan, each, self.settings.max_rejected) for each in (self.train, self.dev, self.target))
         )
 
-    def target_sample(self, characters: float = _TARGET_CHARACTERS) -> list[Document]:
+    def target_sample(self, characters: float = TARGET_CHARACTERS) -> list[Document]:
         return sample_documents(self.scan, self.target, characters / max(self.tallies.target.characters, 1))
 
     def index(self, model: Model) -> IndexVersion:

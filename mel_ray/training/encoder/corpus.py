@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from mel_ray.hashes import text_hash
 from mel_ray.io.raw import Record
 from mel_ray.io.scans import InputFiles, Scan, scan_here
 from mel_ray.records.documents import Document, Mention
+from mel_ray.records.fields import NIL
 from mel_ray.settings import Recipe
 from mel_ray.training.encoder.examples import (
     Example,
@@ -30,7 +31,6 @@ from mel_ray.training.labels import documents_of
 
 _PASSES_PER_EPOCH = 8
 
-Detect = Callable[[list[Document]], list[Document]]
 Mentions = Callable[[Iterable[Document]], Iterator[tuple[Document, Mention, Group]]]
 
 
@@ -55,11 +55,9 @@ class Side:
 
     inputs: InputFiles
     mentions: Mentions
-    detect: Detect | None = None
 
     def _mentions(self, chunk: list[Record]) -> Iterator[tuple[Document, Mention, Group]]:
-        documents = documents_of(chunk, self.inputs.options)
-        return self.mentions(self.detect(documents) if self.detect else documents)
+        return self.mentions(documents_of(chunk, self.inputs.options))
 
     def count(self, scan: Scan) -> Counter[Group]:
         total: Counter[Group] = Counter()
@@ -69,9 +67,9 @@ class Side:
 
     def sampler(self, counts: Counter[Group], wanted: int, seed: int) -> Callable[[list[Record]], pa.Table]:
         """From a chunk to its examples, which are then sorted by their `draw`."""
-        rates = sampling_rates(counts, wanted)
+        rates, side = sampling_rates(counts, wanted), replace(self, inputs=self.inputs.without_files())
         return lambda chunk: draw_examples(
-            self._mentions(chunk), rates, (seed, chunk[0].number, text_hash(chunk[0].content.hex()))
+            side._mentions(chunk), rates, (seed, chunk[0].number, text_hash(chunk[0].content.hex()))
         )
 
 
@@ -84,7 +82,9 @@ def _dev_examples(scan: Scan, dev: InputFiles, known: frozenset[str], each: int)
     def examples(chunk: list[Record]) -> list[Example]:
         mentions = SourceMentions(held_out_share=0, known=known)(documents_of(chunk, dev.options))
         return [
-            Example.of(document, mention, mention_fraction(document, mention, 0)) for document, mention, _ in mentions
+            Example.of(document, mention, mention_fraction(document, mention, 0))
+            for document, mention, _ in mentions
+            if mention.entity != NIL
         ]
 
     by_language: defaultdict[str, list[Example]] = defaultdict(list)
@@ -124,7 +124,6 @@ def prepare(
     name_model: Path,
     recipe: Recipe,
     examples: int,
-    detect: Detect | None = None,
 ) -> Preparation:
     known = frozenset(labelled)
     source = Side(train, SourceMentions(held_out_share=held_out_share, known=known, by_language=recipe.names_only))
@@ -134,7 +133,7 @@ def prepare(
     samplers = {"source": (train, source.sampler(counts, examples, recipe.seed))}
     passes = {"source": _passes(counts, examples)}
     if target.files and recipe.adversary_weight:
-        side = Side(target, TargetMentions(fraction=recipe.target_fraction, seed=recipe.seed), detect)
+        side = Side(target, TargetMentions(fraction=recipe.target_fraction, seed=recipe.seed))
         if not (surfaces := side.count(scan)):
             raise MelRayError("--target holds no mention for the critic. Add text, or raise --target-fraction.")
         samplers["target"] = (target, side.sampler(surfaces, examples, recipe.seed))
@@ -142,7 +141,8 @@ def prepare(
     dev_examples = _dev_examples(scan, dev, known, recipe.dev_mentions)
     frequencies: Counter[str] = Counter()
     for (_, entity), count in counts.items():
-        frequencies[str(entity)] += count
+        if isinstance(entity, str):
+            frequencies[entity] += count
     pool = gather_pool(scan, kb, labelled, frequencies, [example.entity for example in dev_examples], recipe.pool_size)
     has_target = "target" in samplers
     pseudo_labeller = (

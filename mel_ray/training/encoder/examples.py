@@ -16,11 +16,11 @@ from mel_ray.records.documents import Document, Mention
 from mel_ray.records.fields import NIL
 
 _CONTEXT_CHARACTERS = 300
-# Bounds the table of target surfaces, however large the corpus.
+# Bounds the table of surfaces, however large the corpus.
 _SURFACE_BUCKETS = 1 << 18
 
 Group = tuple[str, str | int]
-"""Mentions that are counted together: of one entity (source), or one surface in one language (target)."""
+"""Mentions that are counted together: of one entity, or where there is none, of one surface."""
 
 
 class Example(NamedTuple):
@@ -66,6 +66,10 @@ def mention_fraction(document: Document, mention: Mention, seed: int) -> float:
     return hash_fraction(f"{document.id}\n{mention.start}\n{mention.end}", seed)
 
 
+def _bucket(document: Document, mention: Mention) -> int:
+    return text_hash(native_key(document.surface(mention))) % _SURFACE_BUCKETS
+
+
 def is_for_ranker(document: Document, share: float) -> bool:
     """Whether the document is the ranker's, and hidden from the encoder."""
     return hash_fraction(document.id) < share
@@ -81,8 +85,11 @@ class SourceMentions:
         for document in documents:
             if not is_for_ranker(document, self.held_out_share):
                 for mention in document.mentions or ():
-                    if mention.entity not in (None, NIL) and mention.entity in self.known:
-                        yield document, mention, (document.language if self.by_language else "", str(mention.entity))
+                    lang = document.language if self.by_language else ""
+                    if mention.entity == NIL:
+                        yield document, mention, (lang, _bucket(document, mention))
+                    elif mention.entity in self.known:
+                        yield document, mention, (lang, str(mention.entity))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,8 +101,7 @@ class TargetMentions:
         for document in documents:
             for mention in document.mentions or ():
                 if mention_fraction(document, mention, self.seed) < self.fraction:
-                    bucket = text_hash(native_key(document.surface(mention))) % _SURFACE_BUCKETS
-                    yield document, mention._replace(entity=None), (document.language, bucket)
+                    yield document, mention._replace(entity=None), (document.language, _bucket(document, mention))
 
 
 def sampling_rates(counts: Counter[Group], wanted: int) -> dict[Group, float]:
@@ -104,7 +110,7 @@ def sampling_rates(counts: Counter[Group], wanted: int) -> dict[Group, float]:
     Flattening both sides alike matters: otherwise the critic tells them apart by the entities they mention.
     """
     mass: defaultdict[str, float] = defaultdict(float)
-    for (lang, _), count in sorted(counts.items()):
+    for lang, count in sorted((lang, count) for (lang, _), count in counts.items()):
         mass[lang] += count**0.5
     # The number drawn is Poisson, so ask for five standard deviations more than are wanted.
     each = (wanted + 5 * wanted**0.5 + 10) / max(len(mass), 1)

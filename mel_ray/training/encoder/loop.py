@@ -14,7 +14,7 @@ from torch import Tensor
 
 from mel_ray.encoder.encoder import Encoder
 from mel_ray.encoder.folders import load_encoder
-from mel_ray.hardware import best_device, choose_dtype
+from mel_ray.hardware import best_device
 from mel_ray.model.folder import Model
 from mel_ray.settings import Precision, Recipe, TrainSettings
 from mel_ray.storage.location import Location
@@ -43,8 +43,7 @@ class Run:
         self, encoder: Encoder, corpus: Corpus, recipe: Recipe, precision: Precision, checkpoint: Path | None = None
     ) -> None:
         self.corpus, self.recipe = corpus, recipe
-        dtype = choose_dtype(encoder.device, "auto" if precision == "int8" else precision)
-        self.trainer = Trainer(encoder, corpus, recipe, dtype)
+        self.trainer = Trainer(encoder, corpus, recipe, precision)
         self.kept: dict[str, Tensor] = {}
         if checkpoint is None:
             self.progress = Progress()

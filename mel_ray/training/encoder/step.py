@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, distributed, nn
@@ -12,9 +12,11 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
 from mel_ray.encoder.encoder import Encoder
-from mel_ray.errors import MelRayError
+from mel_ray.encoder.folders import freeze
+from mel_ray.hardware import choose_dtype
 from mel_ray.hashes import text_hashes
-from mel_ray.settings import Recipe
+from mel_ray.records.fields import NIL
+from mel_ray.settings import Precision, Recipe
 from mel_ray.training.encoder import group
 from mel_ray.training.encoder.corpus import Corpus
 from mel_ray.training.encoder.critic import Critic
@@ -23,6 +25,8 @@ from mel_ray.training.encoder.negatives import PoolIndex
 from mel_ray.training.encoder.pool import Pool, PoolEntity
 
 _MINED = 6
+# The score of the answer "no entity", which a NIL mention's nearest entities must stay below.
+_NIL_COSINE = 0.5
 
 
 class Batch(NamedTuple):
@@ -57,50 +61,51 @@ class _Objective(nn.Module):
         mentions_BD = encode_examples(self.encoder, [*batch.source, *batch.target])
         source_BD = mentions_BD[: len(batch.source)]
         rngs = [random.Random(example.draw) for example in batch.source]
-        gold = [self.pool.labelled[example.entity] for example in batch.source]
         mined = neighbours.nearest(source_BD.detach(), _MINED)
+        nil = [example.entity == NIL for example in batch.source]
+        # A NIL mention's nearest entity takes the gold's place, as one more negative.
+        gold = [
+            self.pool.members[rows[0]] if example.entity == NIL else self.pool.labelled[example.entity]
+            for example, rows in zip(batch.source, mined, strict=True)
+        ]
         entities = gold + list(map(self._hard_negative, gold, mined, rngs))
         entities_ED = encode_entities(self.encoder, entities)
         gold_BD = entities_ED[: len(gold)].detach()
-        linking = self._contrast(source_BD, entities_ED, [entity.id for entity in entities])
+        linking = self._contrast(source_BD, entities_ED, [entity.id for entity in entities], nil)
         if not (self.pool.translated and self.recipe.name_pair_weight):
             return linking, torch.zeros_like(linking), mentions_BD, gold_BD
         named = [rng.choice(self.pool.translated) for rng in rngs]
         foreign = [rng.choice(entity.foreign_names) for rng, entity in zip(rngs, named, strict=True)]
         foreign_BD, names_BD = self.encoder.names(foreign + [entity.name for entity in named]).chunk(2)
-        return linking, self._contrast(foreign_BD, names_BD, [entity.key for entity in named]), mentions_BD, gold_BD
+        naming = self._contrast(foreign_BD, names_BD, [entity.key for entity in named], [False] * len(named))
+        return linking, naming, mentions_BD, gold_BD
 
     def _hard_negative(self, gold: PoolEntity, mined: list[int], rng: random.Random) -> PoolEntity:
         namesakes = [member for member in self.pool.namesakes.get(gold.key, ()) if member.id != gold.id]
         nearest = [self.pool.members[row] for row in mined if self.pool.members[row].id != gold.id]
         return rng.choice(namesakes if namesakes and rng.random() < 0.5 else nearest or [gold])
 
-    def _contrast(self, queries_BD: Tensor, answers_ED: Tensor, ids: list[str]) -> Tensor:
-        """Query `n` belongs with answer `n`, against every worker's answers but repeats of its own."""
+    def _contrast(self, queries_BD: Tensor, answers_ED: Tensor, ids: list[str], nil: list[bool]) -> Tensor:
+        """Query `n` belongs with answer `n` or NIL, against every worker's answers but repeats of its own."""
         device = queries_BD.device
         gold_B = torch.arange(len(queries_BD), device=device) + group.rank() * len(answers_ED)
         ids_A = group.gather(torch.from_numpy(text_hashes(ids)).to(device))
         with torch.autocast(device.type, enabled=False):
-            scores_BA = self.recipe.scale * queries_BD @ group.gather(answers_ED).T
+            cosines_BA = queries_BD @ group.gather(answers_ED).T
         repeats_BA = (ids_A == ids_A[gold_B, None]).scatter(1, gold_B[:, None], False)
-        return functional.cross_entropy(scores_BA.masked_fill(repeats_BA, -torch.inf), gold_B)
-
-
-def _freeze(transformer: Any, count: int) -> None:
-    layers = getattr(getattr(transformer, "encoder", None), "layer", ())
-    if count >= len(layers):
-        raise MelRayError(f"frozen_layers is {count}, and this encoder has {len(layers)} BERT layers. Lower it.")
-    for module in (transformer.embeddings, *layers[:count]):
-        module.requires_grad_(False)
+        with_nil_BA = functional.pad(cosines_BA.masked_fill(repeats_BA, -torch.inf), (0, 1), value=_NIL_COSINE)
+        right_B = gold_B.masked_fill(torch.tensor(nil, device=device), len(ids_A))
+        return functional.cross_entropy(self.recipe.scale * with_nil_BA, right_B)
 
 
 class Trainer:
-    def __init__(self, encoder: Encoder, corpus: Corpus, recipe: Recipe, dtype: torch.dtype) -> None:
-        self.encoder, self.corpus, self.recipe, self.dtype = encoder, corpus, recipe, dtype
+    def __init__(self, encoder: Encoder, corpus: Corpus, recipe: Recipe, precision: Precision) -> None:
+        self.encoder, self.corpus, self.recipe = encoder, corpus, recipe
         transformer, device = encoder.transformer, encoder.device
+        self.dtype = choose_dtype(device, "auto" if precision == "int8" else precision)
         transformer.get_input_embeddings().requires_grad_(not recipe.freeze_embeddings)
         if recipe.frozen_layers:
-            _freeze(transformer, recipe.frozen_layers)
+            freeze(encoder, recipe.frozen_layers, precision)
         if getattr(transformer, "pooler", None) is not None:
             transformer.pooler.requires_grad_(False)  # Unused, and DDP would wait for its gradient.
         if device.type == "cpu":
@@ -117,7 +122,7 @@ class Trainer:
             # Every worker loads the same weights; syncing them would copy the frozen embeddings too.
             self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False, init_sync=False)
         self.optimiser = torch.optim.AdamW(self.weights.values(), recipe.learning_rate, fused=True)
-        self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         torch.manual_seed(recipe.seed)
         self.critic = Critic(encoder.dimensions, recipe).to(device)
         self.critic_optimiser = torch.optim.Adam(self.critic.parameters(), recipe.critic_learning_rate, (0.5, 0.9))
