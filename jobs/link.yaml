@@ -4,7 +4,6 @@ documents: s3://my-bucket/corpus/**/*.jsonl.gz
 index: s3://my-bucket/index
 out: s3://my-bucket/links
 
-part_kib: 1024      # input for each committed part: fewer files, and more to redo after a lost machine
 keep: [url]         # document columns to copy into the links
 max_rejected: 0.01  # fail if more than this share of the records is bad
 # nil_rate: 0.5     # the share of NILs, if you know it

@@ -27,6 +27,7 @@ from mel_ray.model.folder import Model
 from mel_ray.progress import StageTimer
 from mel_ray.ranking.adjustments import adjustments
 from mel_ray.ranking.answers import link_rows
+from mel_ray.ranking.close_calls import Both, leads
 from mel_ray.ranking.features.columns import Features
 from mel_ray.ranking.features.groups import CONTEXT_GROUPS, FIRST_PASS, compute
 from mel_ray.ranking.nil_rate import Margins
@@ -38,6 +39,7 @@ from mel_ray.ranking.passes import (
     needs_context,
     rerank,
     rerank_inputs,
+    with_contexts,
 )
 from mel_ray.ranking.ranker import Network, Ranker
 from mel_ray.ranking.same_as import merged
@@ -134,8 +136,18 @@ class Linker:
             inputs = self.rerank_inputs(candidates, ranker.local, ranker.groups, self.options.context)
             probabilities = rerank(candidates, ranker, inputs, Survey.blank(ranker))
             margins = partial(self._margins, candidates, inputs.first._replace(features=Features()))
-            ranked.append(Ranked(*merged(candidates, probabilities, self.index), margins))
+            both_ways = partial(self._without_and_with_contexts, candidates, inputs)
+            ranked.append(Ranked(*merged(candidates, probabilities, self.index), margins, both_ways))
         return ranked
+
+    @torch.inference_mode()
+    def _without_and_with_contexts(self, candidates: Candidates, inputs: RerankInputs, survey: Survey) -> Both:
+        without = with_contexts(candidates, self.index, inputs, candidates.contexts)
+        return (
+            candidates,
+            rerank(candidates, self.ranker, without, survey),
+            rerank(candidates, self.ranker, inputs, survey),
+        )
 
     @torch.inference_mode()
     def _margins(self, candidates: Candidates, real: FirstPass) -> Margins:
@@ -197,27 +209,36 @@ class Linker:
 
     @torch.no_grad()
     def rerank_inputs(
-        self, candidates: Candidates, network: Network, groups: Container[str], policy: ContextPolicy
+        self,
+        candidates: Candidates,
+        network: Network,
+        groups: Container[str],
+        policy: ContextPolicy,
+        survey: Survey | None = None,
     ) -> RerankInputs:
-        """Runs the first pass with `network`, encodes contexts, and computes the document's features."""
+        """Runs the first pass with `network`, computes the document's features, and encodes contexts."""
         with self.timer("first pass"):
             first = first_pass(candidates, self.first_pass_features(candidates, groups), network)
-        contexts = candidates.contexts
-        if contexts is None and self.encoder is not None and any(group in groups for group in CONTEXT_GROUPS):
-            with self.timer("encode contexts"):
-                if (wanted := needs_context(candidates, first.probability, policy)).any():
-                    contexts = encode_contexts(self.encoder, candidates.documents, wanted)
         with self.timer("document features"):
-            inputs = rerank_inputs(candidates, self.index, first, contexts, groups)
-        # A ranker of version 1 scores as it always did.
-        return (
-            inputs._replace(adjustments=adjustments(candidates, self.index.entities)) if network.directions else inputs
-        )
+            inputs = rerank_inputs(candidates, self.index, first, groups)
+        if network.directions:  # A ranker of version 1 scores as it always did.
+            inputs = inputs._replace(adjustments=adjustments(candidates, self.index.entities))
+        if candidates.contexts or self.encoder is None or not any(group in groups for group in CONTEXT_GROUPS):
+            return inputs
+        with self.timer("encode contexts"):
+            wanted = needs_context(candidates, first.probability, policy)
+            if policy == "auto" and survey and survey.close_call:
+                wanted &= leads(candidates, rerank(candidates, self.ranker, inputs, survey)) <= survey.close_call
+            if not wanted.any():
+                return inputs
+            return with_contexts(
+                candidates, self.index, inputs, encode_contexts(self.encoder, candidates.documents, wanted)
+            )
 
     @torch.inference_mode()
     def rank(self, candidates: Candidates, survey: Survey, policy: ContextPolicy | None = None) -> pa.Table:
         options, ranker = self.options, self.ranker
-        inputs = self.rerank_inputs(candidates, ranker.local, ranker.groups, policy or options.context)
+        inputs = self.rerank_inputs(candidates, ranker.local, ranker.groups, policy or options.context, survey)
         with self.timer("rerank"):
             candidates, probabilities = merged(candidates, rerank(candidates, ranker, inputs, survey), self.index)
         if candidates.values:

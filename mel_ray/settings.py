@@ -120,7 +120,7 @@ class LinkSettings(JobSettings, LinkOptions):
     overrides: Texts = []
     survey: bool = True
     shard_mode: ShardMode = "auto"
-    part_kib: int = Field(128, ge=1, le=65536)
+    part_kib: int | None = Field(None, ge=1, le=65536)
 
     @model_validator(mode="after")
     def _one_knowledge_base(self) -> Self:

@@ -34,6 +34,7 @@ class RayExecutor:
         """Ray stops when `cleanup` closes."""
         self._plan, self._cleanup, self._started = plan, cleanup, False
         self.workers, self.has_gpus = plan.workers, bool(plan.gpus or plan.shares_gpus)
+        self.node_memory = plan.node_memory
 
     def _start(self, plan: Plan) -> None:
         """Returns when a worker of `plan` can run."""

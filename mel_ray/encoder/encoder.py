@@ -1,6 +1,6 @@
 """The encoder that mentions and entities share. It imports neither Ray nor FAISS."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,6 +36,11 @@ class EncoderConfig:
     margin: int = 16
     trained: bool = False
     """Whether a mention's vector was trained to retrieve its entity's."""
+
+
+def each_once(encode: Callable[[list[str]], Tensor], texts: Sequence[str]) -> Tensor:
+    rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
+    return encode(list(rows))[[rows[text] for text in texts]]
 
 
 class Encoder(nn.Module):

@@ -3,11 +3,10 @@
 import html
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
-import mwparserfromhell
-from mwparserfromhell import nodes
-from mwparserfromhell.wikicode import Wikicode
+from mel_ray.importers.markup import Node, Nodes, entity_text, parse, plain
 
 _NOT_PROSE = frozenset({
     "ref", "references", "table", "gallery", "imagemap", "math", "chem", "timeline", "score", "graph", "mapframe",
@@ -22,6 +21,7 @@ _DISAMBIGUATION = re.compile(
     r"|nozīmju atdalīšana|zeimeibu škiršona"
 )
 _MARKUP = re.compile(r"'{2,}|__[A-Z]+__")
+_SPACES, _LINE_BREAK = re.compile(r"[ \t]+"), re.compile(r"\n\s*")
 _OTHER_LANGUAGE = re.compile(r"[a-z]{2,3}(-[a-z]+)*|simple")
 _OTHER_PROJECT = re.compile(r"[a-z]|commons|meta|species|wikt|wiktionary|wiki[a-z]+", re.IGNORECASE)
 _DOTTED_CAPITAL_I = ("tr", "az", "crh", "gag", "kaa")
@@ -60,7 +60,12 @@ class Prose:
         return "".join(self.pieces).rstrip()
 
     def add(self, text: str) -> None:
-        text = re.sub(r"[ \t]*\n\s*", "\n", re.sub(r"[ \t]+", " ", _MARKUP.sub("", text)))
+        if "''" in text or "__" in text:
+            text = _MARKUP.sub("", text)
+        if "  " in text or "\t" in text:
+            text = _SPACES.sub(" ", text)
+        if "\n" in text:
+            text = _LINE_BREAK.sub("\n", text).replace(" \n", "\n")
         if not self.pieces or self.pieces[-1][-1] == "\n":
             text = text.lstrip()
         if not text:
@@ -73,8 +78,8 @@ class Prose:
         self.length += len(text)
 
 
-def _add_link(link: nodes.Wikilink, prose: Prose, site: Site) -> None:
-    target = str(link.title).strip()
+def _add_link(link: Node, prose: Prose, site: Site) -> None:
+    target = plain(link.parts[0]).strip()
     prefix = target.lstrip(":").partition(":")[0].strip() if ":" in target.lstrip(":") else ""
     elsewhere = (
         prefix.casefold() in site.namespaces or prefix.casefold() in _OTHER_NAMESPACES or _FILE.fullmatch(target)
@@ -82,10 +87,10 @@ def _add_link(link: nodes.Wikilink, prose: Prose, site: Site) -> None:
     # "X: The Movie" is a title.
     project = _OTHER_PROJECT.fullmatch(prefix) and not target.lstrip(":").startswith(f"{prefix}: ")
     language = _OTHER_LANGUAGE.fullmatch(prefix)
-    if not target.startswith(":") and (elsewhere or (language and link.text is None)):
+    if not target.startswith(":") and (elsewhere or (language and len(link.parts) == 1)):
         return  # A picture, a category or a link to another language: not part of the sentence.
     label = Prose()
-    _add_nodes(link.text or link.title, label, site)
+    _add_nodes(link.parts[-1] or link.parts[0], label, site)
     start, text = prose.length, label.text.lstrip(":")
     prose.add(text)
     if (
@@ -98,27 +103,30 @@ def _add_link(link: nodes.Wikilink, prose: Prose, site: Site) -> None:
         prose.links.append((start, prose.length, title))
 
 
-def _add_nodes(code: Wikicode, prose: Prose, site: Site) -> None:
-    for node in code.nodes:
-        if isinstance(node, nodes.Text):
-            prose.is_disambiguation |= "__DISAMBIG__" in node.value
-            prose.add(node.value)
-        elif isinstance(node, nodes.Wikilink):
+@lru_cache(10_000)
+def _marks_disambiguation(template: str) -> bool:
+    return bool(_DISAMBIGUATION.fullmatch(template.strip().casefold()))
+
+
+def _add_nodes(nodes: Nodes, prose: Prose, site: Site) -> None:
+    for node in nodes:
+        if isinstance(node, str):
+            prose.is_disambiguation |= "__DISAMBIG__" in node
+            prose.add(node)
+        elif node.kind == "link":
             _add_link(node, prose, site)
-        elif isinstance(node, nodes.Template):
-            prose.is_disambiguation |= bool(_DISAMBIGUATION.fullmatch(str(node.name).strip().casefold()))
-        elif isinstance(node, nodes.HTMLEntity):
-            prose.add(node.normalize())
-        elif isinstance(node, nodes.Heading | nodes.ExternalLink) and node.title:
-            _add_nodes(node.title, prose, site)
-        elif isinstance(node, nodes.Tag) and (tag := str(node.tag).casefold()) not in _NOT_PROSE:
+        elif node.kind == "template":
+            prose.is_disambiguation |= _marks_disambiguation(plain(node.parts[0]))
+        elif node.kind == "entity":
+            prose.add(entity_text(node))
+        elif node.kind == "heading" or (node.kind == "address" and len(node.parts) > 1):
+            _add_nodes(node.parts[-1], prose, site)
+        elif node.kind == "tag" and (tag := plain(node.parts[0]).casefold()) not in _NOT_PROSE:
             if tag == "br":
                 prose.add("\n")
-            _add_nodes(node.contents, prose, site)
+            _add_nodes(node.parts[-2], prose, site)
 
 
 def to_prose(wikitext: str, site: Site) -> Prose:
-    prose = Prose()
-    # Unbalanced quotes are common, and would make the parser give up on the markup around them.
-    _add_nodes(mwparserfromhell.parse(wikitext, skip_style_tags=True), prose, site)
+    _add_nodes(parse(wikitext), prose := Prose(), site)
     return prose

@@ -1,5 +1,6 @@
 """From chunks of entities to the plans of shards. No process holds more than one shard of the knowledge base."""
 
+import math
 import uuid
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -10,13 +11,16 @@ import psutil
 from mel_ray.errors import MelRayError
 from mel_ray.index.chunks import EntityChunk, read_table
 from mel_ray.index.manifest import SHARDS
-from mel_ray.index.shard_writer import ShardPlan, Slice
+from mel_ray.index.shard_writer import BYTES_PER_ENTITY, ShardPlan, Slice
 from mel_ray.io.raw import Reject, check_reject_budget
 from mel_ray.ragged import offsets_of
 from mel_ray.settings import Search
 from mel_ray.storage.location import Location
 
-_VECTORS_PER_SHARD = 1_000_000
+_VECTORS_IN_ONE_SHARD = 1_000_000
+_MEMORY_TO_BUILD = 0.6
+# An autoscaler may not say how much its nodes have.
+_MAX_ASSUMED_MEMORY = 64 << 30
 _MAX_FOR_EXACT = 100_000
 _EXACT_BYTES_PER_VECTOR = 4 * (768 + 128)
 
@@ -44,18 +48,26 @@ def wants_compression(search: Search, vectors: int) -> bool:
     return search == "compressed" or (search == "auto" and (vectors > _MAX_FOR_EXACT or not fits))
 
 
+def default_shards(entities: int, vectors: int, node_memory: float) -> int:
+    """Every query meets every shard, so their number grows slowly, as long as a node can build one."""
+    by_memory = entities * BYTES_PER_ENTITY / (_MEMORY_TO_BUILD * min(node_memory, _MAX_ASSUMED_MEMORY))
+    return math.ceil(max(math.sqrt(vectors / _VECTORS_IN_ONE_SHARD), by_memory))
+
+
 def plan_shards(
     index: Location,
     chunks: Sequence[EntityChunk],
     vector_files: Mapping[Location, dict[str, Location]],
     *,
     shards: int | None,
+    node_memory: float,
     search: Search,
     by_context: bool,
 ) -> list[ShardPlan]:
     """Shards take equal runs of the entities, so their numbers do not depend on how many shards there are."""
     firsts, vectors = offsets_of([len(chunk.ids) for chunk in chunks]), sum(chunk.vectors for chunk in chunks)
-    count, compressed = shards or -(-vectors // _VECTORS_PER_SHARD), wants_compression(search, vectors)
+    count = shards or default_shards(int(firsts[-1]), vectors, node_memory)
+    compressed = wants_compression(search, vectors)
     searched = ["spellings", "names", *(["entities"] if by_context else [])]
     build, plans = uuid.uuid4().hex[:12], []
     for number, (start, end) in enumerate(

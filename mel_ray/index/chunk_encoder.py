@@ -5,8 +5,8 @@ from functools import cached_property, partial
 
 from torch import Tensor
 
-from mel_ray.encoder.encoder import Encoder
-from mel_ray.index.chunks import read_table
+from mel_ray.encoder.encoder import Encoder, each_once
+from mel_ray.index.chunks import has_own_vector, read_table
 from mel_ray.index.vectors.quantised import cache_file, ensure_codes
 from mel_ray.model.folder import Model
 from mel_ray.names.name_model import Spelling
@@ -32,11 +32,10 @@ class ChunkEncoder:
         return self._model.load_name_model(self._precision).encode(list(map(Spelling.of, names)))
 
     def __call__(self, chunk: Location) -> dict[str, Location]:
-        """The file of each kind of vector. An entity that is only a name gets none for its text."""
+        """The file of each kind of vector."""
         table = read_table(chunk)
         names = table["main_names"].combine_chunks().flatten().to_pylist()
-        pairs = zip(table["text"].to_pylist(), table["name"].to_pylist(), strict=True)
-        texts = [text for text, name in pairs if text != name]
+        texts = table["text"].filter(has_own_vector(table, self._model.retrieves_by_context())).to_pylist()
         jobs: dict[str, tuple[str, list[str], Callable[[list[str]], Tensor]]] = {
             "spellings": (self._name_model_id, names, self._spellings)
         }
@@ -51,5 +50,5 @@ class ChunkEncoder:
                 if cache
             ]
             files[kind] = next((file for file in places[:-1] if file.exists()), places[-1])
-            ensure_codes(files[kind], partial(encode, inputs))
+            ensure_codes(files[kind], partial(each_once, encode, inputs))
         return files

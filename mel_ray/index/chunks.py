@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mel_ray.hashes import text_hashes
 from mel_ray.io.raw import Record, Reject, parse_records
 from mel_ray.names.forms import Form, forms_of
 from mel_ray.names.terms import FoldedTexts
 from mel_ray.names.values import value_terms
-from mel_ray.ragged import Ints, Ragged, offsets_of
+from mel_ray.ragged import Flags, Ints, Ragged, offsets_of
 from mel_ray.records.columns import ReadOptions
 from mel_ray.records.entities import Entity, has_unreadable_popularity, parse_entity
 from mel_ray.records.fields import without_float_ending
@@ -102,6 +103,11 @@ def entity_table(entities: list[Entity], update: int) -> pa.Table:
         "forms": pa.array(list(map(forms_of, entities)), pa.large_list(_FORM)),
         "main_names": pa.array(main_names, pa.large_list(pa.large_string())),
     })  # fmt: skip
+
+
+def has_own_vector(table: pa.Table, by_context: bool) -> Flags:
+    """The other entities take their name's. Only a trained encoder compares a context with an undescribed one."""
+    return pc.not_equal(table["text"], table["name"]).to_numpy() & (table["described"].to_numpy() | by_context)
 
 
 def vector_count(table: pa.Table) -> int:

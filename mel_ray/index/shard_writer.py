@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mel_ray.errors import MelRayError
-from mel_ray.index.chunks import read_table, write_table
+from mel_ray.index.chunks import has_own_vector, read_table, write_table
 from mel_ray.index.manifest import ENTITIES, CompressedSearch, ExactSearch, ShardEntry
 from mel_ray.index.postings import Postings
 from mel_ray.index.vectors.quantised import Codes, read_codes
@@ -22,7 +22,7 @@ from mel_ray.ragged import Ints, Ragged, offsets_of
 from mel_ray.storage.location import Location
 
 _NAMES_AT_ONCE = 200_000
-_BYTES_PER_PROCESS, _BYTES_PER_ENTITY = 1 << 29, 7 << 10
+_BYTES_PER_PROCESS, BYTES_PER_ENTITY = 1 << 29, 7 << 10
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class Slice:
     start: int
     end: int
 
-    def read(self) -> tuple[pa.Table, dict[str, Codes]]:
+    def read(self, by_context: bool) -> tuple[pa.Table, dict[str, Codes]]:
         table = read_table(self.table)
         codes = {kind: read_codes(file) for kind, file in self.vectors.items()}
         firsts = offsets_of(pc.list_value_length(table["main_names"]).to_numpy())
         if "entities" in codes:
             texts, codes["entities"] = codes["entities"], codes["names"][firsts[:-1]]
-            codes["entities"][pc.not_equal(table["text"], table["name"]).to_numpy()] = texts
+            codes["entities"][has_own_vector(table, by_context)] = texts
         bounds = {"entities": slice(self.start, self.end)}
         names = slice(firsts[self.start], firsts[self.end])
         return table[bounds["entities"]], {kind: rows[bounds.get(kind, names)] for kind, rows in codes.items()}
@@ -57,7 +57,7 @@ class ShardPlan:
     @property
     def memory(self) -> int:
         """About the most that building it takes, for entities with a few names each."""
-        return _BYTES_PER_PROCESS + _BYTES_PER_ENTITY * sum(piece.end - piece.start for piece in self.slices)
+        return _BYTES_PER_PROCESS + BYTES_PER_ENTITY * sum(piece.end - piece.start for piece in self.slices)
 
 
 def _name_arrays(table: pa.Table) -> dict[str, NDArray[Any]]:
@@ -97,7 +97,7 @@ class ShardContent(NamedTuple):
 
 
 def _content(plan: ShardPlan) -> ShardContent:
-    tables, codes = zip(*(piece.read() for piece in plan.slices), strict=True)
+    tables, codes = zip(*(piece.read("entities" in plan.searched) for piece in plan.slices), strict=True)
     table = pa.concat_tables(tables)
     arrays = _name_arrays(table) | {"entity_vectors": offsets_of(pc.list_value_length(table["main_names"]).to_numpy())}
     joined = ((kind, np.concatenate([of_slice.pop(kind) for of_slice in codes])) for kind in list(codes[0]))

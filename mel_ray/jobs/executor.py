@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+import psutil
+
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.raw import Record
@@ -27,6 +29,9 @@ class Executor(Protocol):
 
     @property
     def workers(self) -> int: ...
+
+    @property
+    def node_memory(self) -> float: ...
 
     def map(
         self, items: Sequence[Any], work: Callable[[Any], Result], *, read: Read | None = None, memory: float = 1
@@ -64,6 +69,7 @@ def scan(executor: Executor, inputs: InputFiles, work: Callable[[list[Record]], 
 
 class LocalExecutor:
     workers = 1
+    node_memory = psutil.virtual_memory().total
 
     def map(
         self, items: Sequence[Any], work: Callable[[Any], Result], *, read: Read | None = None, memory: float = 1

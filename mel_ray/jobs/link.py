@@ -25,7 +25,7 @@ from mel_ray.links.listing import ListedFile, list_file, stamp_of
 from mel_ray.links.manifest import LinksManifest
 from mel_ray.links.parts import Part, read_parts, rejects_file, totals_of
 from mel_ray.links.plan import LinkPlan, Planner
-from mel_ray.links.tasks import read_task
+from mel_ray.links.tasks import default_part_bytes, read_task
 from mel_ray.progress import Meter
 from mel_ray.ranking.column_weights import ColumnWeights
 from mel_ray.ranking.survey import MIN_MENTIONS, Survey
@@ -89,9 +89,10 @@ class LinkJob:
         self.settings, self._cleanup, self._started = settings, cleanup, time.time()
         self._executor = cache(lambda small: cleanup.enter_context(choose(small)))
         self._workers: dict[Executor, _Worker] = {}
-        self.out, self._part_bytes = Location.of(settings.out), settings.part_kib << 10
+        self.out = Location.of(settings.out)
         self.build = IndexBuild(settings.for_index(settings.kb, str(self.out / OWN_INDEX))) if settings.kb else None
         self.files, self._overrides = self._documents(), read_overrides(settings.overrides)
+        self._part_bytes = settings.part_kib << 10 if settings.part_kib else default_part_bytes(total_size(self.files))
 
     def _documents(self) -> list[Location]:
         settings = self.settings

@@ -51,7 +51,13 @@ def write_shards(
         meter.add(sizes[table])
     by_context = Model.load(model).retrieves_by_context()
     plans = plan_shards(
-        owned.folder, chunks, vector_files, shards=settings.shards, search=settings.search, by_context=by_context
+        owned.folder,
+        chunks,
+        vector_files,
+        shards=settings.shards,
+        node_memory=executor.node_memory,
+        search=settings.search,
+        by_context=by_context,
     )
     owned.claim(*(plan.folder for plan in plans))
     log.info("Building %d shard(s).", len(plans))

@@ -18,6 +18,8 @@ from mel_ray.records.documents import Document, parse_document
 from mel_ray.storage.location import Location
 from mel_ray.storage.manifests import fingerprint
 
+_WANTED_PARTS, _MIN_PART_BYTES, _MAX_PART_BYTES = 2000, 128 << 10, 8 << 20
+
 
 class Wanted(NamedTuple):
     file: Location
@@ -58,6 +60,11 @@ class LinkedPart(NamedTuple):
     counts: dict[str, Counts]
     rejects: dict[str, list[Reject]]
     new_mentions: int
+
+
+def default_part_bytes(stored_bytes: int) -> int:
+    """Small parts share out evenly and lose little in a crash, but a large corpus should not make millions."""
+    return min(max(stored_bytes // _WANTED_PARTS, _MIN_PART_BYTES), _MAX_PART_BYTES)
 
 
 def pack(wanted: Sequence[Wanted], part_bytes: int) -> Iterator[PartPlan]:

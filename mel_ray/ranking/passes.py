@@ -12,6 +12,7 @@ from mel_ray.index.sharded import ShardedIndex
 from mel_ray.ragged import Flags, Floats, Ints, offsets_of, row_maxima
 from mel_ray.ranking.answers import Probabilities
 from mel_ray.ranking.features.columns import Features, named
+from mel_ray.ranking.features.context import context_features
 from mel_ray.ranking.features.groups import RERANK, compute
 from mel_ray.ranking.features.open_pairs import OpenPairs
 from mel_ray.ranking.ranker import NIL_COLUMN, NO_CHANCE, Network, Ranker, Scores, normalise, reweighted
@@ -80,12 +81,9 @@ def needs_context(candidates: Candidates, probability: Floats, policy: ContextPo
 
 
 def rerank_inputs(
-    candidates: Candidates,
-    index: ShardedIndex,
-    first: FirstPass,
-    contexts: ContextVectors | None,
-    groups: Container[str],
+    candidates: Candidates, index: ShardedIndex, first: FirstPass, groups: Container[str]
 ) -> RerankInputs:
+    contexts = candidates.contexts
     logs, probability = first.log_probabilities.pairs.numpy(), first.probability
     chosen = np.flatnonzero((probability >= _MIN_OPEN_PROBABILITY) | (candidates.ranks(logs) < _ALWAYS_OPEN))
     of_first_pass = Features(
@@ -94,6 +92,13 @@ def rerank_inputs(
     )
     of_document = compute(RERANK, OpenPairs(candidates, index, chosen, probability[chosen], contexts), groups)
     return RerankInputs(first, chosen, first.features.of_pairs(chosen) | of_document | of_first_pass, contexts)
+
+
+def with_contexts(
+    candidates: Candidates, index: ShardedIndex, given: RerankInputs, contexts: ContextVectors | None
+) -> RerankInputs:
+    pairs = OpenPairs(candidates, index, given.chosen, given.first.probability[given.chosen], contexts)
+    return given._replace(features=given.features | context_features(pairs), contexts=contexts)
 
 
 def rerank(candidates: Candidates, ranker: Ranker, given: RerankInputs, survey: Survey) -> Probabilities:

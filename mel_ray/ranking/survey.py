@@ -1,4 +1,4 @@
-"""What a sample of the corpus says, without labels: its share of NILs, its frequent entities, its columns' worth."""
+"""What an unlabelled sample of the corpus says: its NILs, its frequent entities, what its evidence is worth."""
 
 import math
 from collections import Counter, defaultdict
@@ -33,6 +33,8 @@ class Survey(Stored):
     entities: dict[str, dict[str, float]]
     """By entity id and match key: in how many documents the one is expected to be written as the other."""
     weights: ColumnWeights = ColumnWeights()
+    close_call: float | None = None
+    """A mention whose answer leads by more than this gets no encoder pass over its context."""
 
     @property
     def stated_nil_factor(self) -> float:

@@ -10,10 +10,14 @@ from mel_ray.candidates.batch import Candidates
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.ranking.agreement import Agreement
 from mel_ray.ranking.answers import Probabilities, link_rows
+from mel_ray.ranking.close_calls import Both, close_call_margin
 from mel_ray.ranking.column_weights import ColumnWeights, fit_weights
 from mel_ray.ranking.nil_rate import Margins, SurveyedMentions, estimated_shift, shift_that_meets
 from mel_ray.ranking.ranker import Ranker
 from mel_ray.ranking.survey import MIN_MENTIONS, Survey, entity_counts
+
+# Fewer would not show a small loss, and a corpus of that size is soon linked anyway.
+_MIN_TO_SKIP_CONTEXTS = 2000
 
 
 class Ranked(NamedTuple):
@@ -22,6 +26,7 @@ class Ranked(NamedTuple):
     candidates: Candidates
     probabilities: Probabilities
     margins: Callable[[], Margins]
+    both_ways: Callable[[Survey], Both]
 
 
 def column_weights(batches: Sequence[Ranked], index: ShardedIndex, compared: Mapping[str, str]) -> ColumnWeights:
@@ -56,4 +61,7 @@ def survey_of(
         margins = Margins(*map(np.concatenate, zip(*(batch.margins() for batch in batches), strict=True)))
         shift = estimated_shift(mentions, margins, ranker.nil_rate)
     entities = entity_counts(links) if ranker.carries_over else {}
-    return Survey(mentions=len(links), nil_rate=nil_rate, nil_shift=shift, entities=entities, weights=weights)
+    survey = Survey(mentions=len(links), nil_rate=nil_rate, nil_shift=shift, entities=entities, weights=weights)
+    if not ranker.carries_over or len(links) < _MIN_TO_SKIP_CONTEXTS:
+        return survey
+    return survey.model_copy(update={"close_call": close_call_margin([batch.both_ways(survey) for batch in batches])})

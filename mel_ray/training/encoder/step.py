@@ -11,7 +11,7 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
-from mel_ray.encoder.encoder import Encoder
+from mel_ray.encoder.encoder import Encoder, each_once
 from mel_ray.encoder.folders import freeze
 from mel_ray.hardware import choose_dtype
 from mel_ray.hashes import text_hashes
@@ -44,10 +44,9 @@ def encode_examples(encoder: Encoder, examples: Sequence[Example]) -> Tensor:
 
 
 def encode_entities(encoder: Encoder, entities: Sequence[PoolEntity]) -> Tensor:
-    """Each distinct one once."""
-    texts = [entity.text if encoder.config.trained else entity.name for entity in entities]
-    rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-    return (encoder.entities if encoder.config.trained else encoder.names)(list(rows))[[rows[text] for text in texts]]
+    if encoder.config.trained:
+        return each_once(encoder.entities, [entity.text for entity in entities])
+    return each_once(encoder.names, [entity.name for entity in entities])
 
 
 class _Objective(nn.Module):
