@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import typer
 
-from benchmarks.training_runs import TARGETS, train_on_bible
+from benchmarks.training_runs import TARGETS, start_on_bible
 from mel_ray.encoder.folders import for_inference, load_encoder
 from mel_ray.hardware import best_device
 from mel_ray.model.hub import model_files
@@ -119,8 +119,9 @@ def run(space: Workspace, setup: Setup, seed: int) -> dict:
         if setup.changes is None:
             encoder = load_encoder(model_files(setup.model), best_device(), torch.float32)
         else:
-            recipe = _recipe(setup, seed)
-            encoder = train_on_bible(space.data, setup.model, recipe, setup.targets).trainer.encoder
+            training, steps = start_on_bible(space.data, setup.model, _recipe(setup, seed), setup.targets)
+            list(steps)
+            encoder = training.trainer.encoder
         scores, shown = dense_scores(space, for_inference(encoder, "auto"))
         with Location.of(space.work / "results" / f"{_key(setup, seed)}.npz").writing() as file, file.open("wb") as out:
             np.savez(out, **shown)

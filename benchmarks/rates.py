@@ -1,20 +1,21 @@
 """The rates of indexing, updating, the default model, raw text and training: python -m benchmarks.rates DATA"""
 
-import re
 import shutil
-import subprocess
 import time
+from itertools import islice
 from pathlib import Path
 
 import typer
 
-from benchmarks.commands import MEL_RAY, mel_ray
+from benchmarks.commands import mel_ray
 from benchmarks.speed import indexing, linking, wikidata_index
+from benchmarks.training_runs import TARGETS, start_on_bible
 from mel_ray import Linker
+from mel_ray.process import use_threads
 from mel_ray.settings import FAST_MODEL, Recipe
 from recipes.workspace import DEFAULT_WORK, ENCODERS, Workspace, write_lines
 
-_STEPS = 40
+_STEPS = 6
 
 
 def _updating(space: Workspace) -> dict:
@@ -40,30 +41,36 @@ def _raw_text(space: Workspace) -> dict:
 
 
 def _training(space: Workspace) -> dict:
-    """Between the first and the last progress line of its steps. The stages around them are cut short."""
-    bible, model = space.data / "bible", space.work / "rates" / "model"
-    shutil.rmtree(model, ignore_errors=True)
-    command = [
-        *MEL_RAY, "train", bible / "train", "--kb", space.kb_file("bible"), "--target", bible / "unlabelled",
-        "--model", FAST_MODEL, "--out", model, "--steps", str(_STEPS),
-        "--set", "ranker_mentions=500", "--set", "learn_spellings=false",
-    ]  # fmt: skip
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        lines = (re.search(rf"(\d+) of {_STEPS} steps", line) for line in process.stderr)
-        (first, started), *_, (last, ended) = [(int(found[1]), time.perf_counter()) for found in lines if found]
-    assert process.returncode == 0
-    return {"pairs a second": (last - first) * Recipe().batch_size / (ended - started), "steps": last - first}
+    """Pairs a second on one core, on `bible` with the critic."""
+    use_threads(1)
+    rates = {}
+    for name, frozen in (("all layers", 0), ("by default", 8)):
+        recipe = Recipe(frozen_layers=frozen, pool_size=1000)
+        next(steps := start_on_bible(space.data, FAST_MODEL, recipe, TARGETS)[1])
+        started = time.perf_counter()
+        rates[name] = len(list(islice(steps, _STEPS))) * recipe.batch_size / (time.perf_counter() - started)
+    return rates
 
 
-def main(data: Path, work: Path = DEFAULT_WORK) -> None:
-    space = Workspace(data, work)
-    for name, measure in (("update", _updating), ("raw text", _raw_text), ("training", _training)):
-        print(f"{name}:", space.result(f"rates/{name}", lambda: measure(space)))
+def _indexing(space: Workspace) -> dict:
     entities = sum(1 for _ in space.entities("wikidata"))
-    for encoder in ENCODERS:
-        cost = indexing(space, encoder)
-        print(f"index, {encoder}:", cost | {"entities a second": entities / cost["seconds"]})
-    print("link, labse:", space.result("rates/link-labse", lambda: linking(space, "labse")))
+    costs = {encoder: indexing(space, encoder) for encoder in ENCODERS}
+    return {encoder: cost | {"entities a second": entities / cost["seconds"]} for encoder, cost in costs.items()}
+
+
+_RATES = {
+    "update": _updating,
+    "raw text": _raw_text,
+    "index": _indexing,
+    "link with LaBSE": lambda space: linking(space, "labse"),
+    "training": _training,
+}
+
+
+def main(data: Path, work: Path = DEFAULT_WORK, only: list[str] | None = None) -> None:
+    space = Workspace(data, work)
+    for name in only or _RATES:
+        print(f"{name}:", space.result(f"rates/{name}", lambda: _RATES[name](space)))
 
 
 if __name__ == "__main__":

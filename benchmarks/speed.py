@@ -2,7 +2,7 @@
 
 import json
 import random
-import shutil
+import tempfile
 import time
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import typer
 from sentence_transformers import SentenceTransformer
 
 from benchmarks.commands import measured, mel_ray
+from mel_ray.hardware import best_device, choose_dtype
 from mel_ray.model.hub import model_files
 from mel_ray.records.documents import Document
 from mel_ray.records.fields import NIL
@@ -69,22 +70,13 @@ def _peer(space: Workspace, python: Path, entities: int) -> dict:
 
 
 def indexing(space: Workspace, encoder: str) -> dict:
-    """Builds `wikidata`'s index once, with default settings and no vector cached."""
-
-    def measure() -> dict:
-        shutil.rmtree(index := _place(space, encoder), ignore_errors=True)
-        return mel_ray("index", space.kb_file("wikidata"), "--out", index, "--model", ENCODERS[encoder])._asdict()
-
-    return space.result(f"speed/index-{encoder}", measure)
-
-
-def _place(space: Workspace, encoder: str) -> Path:
-    return space.work / "speed" / f"index-{encoder}"
+    """With default settings and no vector cached."""
+    with tempfile.TemporaryDirectory(dir=space.work) as folder:
+        return mel_ray("index", space.kb_file("wikidata"), "--out", folder, "--model", ENCODERS[encoder])._asdict()
 
 
 def wikidata_index(space: Workspace, encoder: str = "minilm") -> Path:
-    indexing(space, encoder)
-    return _place(space, encoder)
+    return Path(space.index("wikidata", encoder).place.path)
 
 
 def linking(space: Workspace, encoder: str) -> dict:
@@ -101,13 +93,14 @@ def main(data: Path, work: Path = DEFAULT_WORK, peer: Path | None = None) -> Non
     space = Workspace(data, work)
     entities, documents = sum(1 for _ in space.entities("wikidata")), space.documents("wikipedia", "*")
     for encoder in ("minilm", "names"):
-        indexing(space, encoder)  # First, so that the timed runs follow each other closely.
+        wikidata_index(space, encoder)  # First, so that the timed runs follow each other closely.
     runs = {
         "plain script, float32": lambda: {"rate": plain_script(documents, entities, torch.float32)},
-        "plain script, bf16": lambda: {"rate": plain_script(documents, entities, torch.bfloat16)},
         "link": lambda: linking(space, "minilm"),
         "link, names alone": lambda: linking(space, "names"),
     } | ({"entity-linkings": lambda: _peer(space, peer, entities)} if peer else {})
+    if (best := choose_dtype(best_device(), "auto")) != torch.float32:
+        runs[f"plain script, {best}"] = lambda: {"rate": plain_script(documents, entities, best)}
     results = {name: space.result(f"speed/{name}", run) for name, run in runs.items()}
     plain = results["plain script, float32"]["rate"]
     rows = [(name, f"{own['rate']:.0f}", f"{own.pop('rate') / plain:.1f}", own or "") for name, own in results.items()]

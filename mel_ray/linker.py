@@ -162,7 +162,7 @@ class Linker:
     def link(self, table: Any) -> pa.Table:
         """From documents to links. Without a survey, what further columns are worth is learned from `table`."""
         documents, survey = list(self._documents(table)), self.surveyed
-        if survey is None and (sample := Sample(documents, self.compared)).has_cells:
+        if survey is None and self.compared and (sample := Sample(documents, self.compared)).has_cells:
             weights = column_weights(self._ranked_blankly(sample), self.index, self.compared)
             survey = Survey.blank(self.ranker, self.options.nil_rate, weights)
         return self.link_documents(documents, survey)

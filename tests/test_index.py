@@ -8,6 +8,7 @@ import pytest
 
 from mel_ray import Linker, MelRayError
 from mel_ray.clustering.nil import NilName, cluster
+from mel_ray.index.build import default_shards
 from mel_ray.index.postings import offer
 from mel_ray.index.shard import Hits
 from mel_ray.index.sharded import merge_hits
@@ -183,3 +184,8 @@ def test_compressed_search_links_as_exact_search_does(tmp_path, tiny_model):
     assert len(set(samples.answers(exact)) - set(samples.answers(compressed))) <= 0.02 * len(exact)
     linked = [row["candidates"][0] for row in samples.rows(compressed) if row["entity_id"] != "NIL"]
     assert sum(bool(best["sources"] & SOURCE_BITS["spelling"]) for best in linked) > 0.95 * len(linked) > 150
+
+
+def test_default_shards_grow_slowly_and_fit_the_node_that_builds_them():
+    assert default_shards(288_000, 420_000, 16 << 30) == 1 and default_shards(10**7, 10**7, 512 << 30) == 4
+    assert default_shards(10**8, 146 * 10**6, float("inf")) < 20 < default_shards(10**8, 146 * 10**6, 16 << 30)

@@ -1,3 +1,4 @@
+import copy
 import json
 import random
 
@@ -109,3 +110,17 @@ def test_a_surname_follows_the_full_name_in_other_documents(tmp_path, places):
         others = [samples.document(place["name"], place["name"], id=place["id"]) for place in places[:60]]
         linker = Linker.load(index).survey(pa.Table.from_pylist(named + others))
         assert linker.link_text("Okonedo", spans=[(0, 7)])["entity_id"].to_pylist() == [person["id"]]
+
+
+def test_contexts_are_skipped_only_as_far_as_the_survey_finds_them_worthless(linker, monkeypatch):
+    monkeypatch.setattr("mel_ray.ranking.surveying._MIN_TO_SKIP_CONTEXTS", 0)
+    examples = samples.read_lines(samples.EXAMPLES / "documents.jsonl")
+    documents = [one | {"text": one["text"] + " " * n} for n in range(4) for one in examples]
+    surveyed, encoded = copy.copy(linker).survey(documents), []
+    mentions = linker.encoder.mentions
+    monkeypatch.setattr(
+        linker.encoder, "mentions", lambda texts, spans: encoded.append(sum(map(len, spans))) or mentions(texts, spans)
+    )
+    gated = surveyed.link(documents)
+    surveyed.surveyed = surveyed.surveyed.model_copy(update={"close_call": None})
+    assert gated["entity_id"] == surveyed.link(documents)["entity_id"] and sum(encoded[:-1]) < encoded[-1]

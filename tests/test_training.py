@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from mel_ray import Linker
 from mel_ray.distributed.resources import GIB, Node, plan_resources
-from mel_ray.encoder.folders import load_encoder, save_encoder
+from mel_ray.encoder.folders import freeze, load_encoder, save_encoder
 from mel_ray.errors import MelRayError
 from mel_ray.io.scans import InputFiles, scan_here
 from mel_ray.model.folder import Model
@@ -40,7 +40,7 @@ def corpus(tmp_path_factory):
     return folder
 
 
-def start_run(corpus, model, recipe, checkpoint=None):
+def start_run(corpus, model, recipe, checkpoint=None, precision="float32"):
     kb, train, target, dev = (
         InputFiles.find([f"{corpus}/{name}.jsonl"], ReadOptions(kind=kind, labelled=True))
         for name, kind in (("kb", "entities"), ("train", "documents"), ("target", "documents"), ("dev", "documents"))
@@ -51,7 +51,7 @@ def start_run(corpus, model, recipe, checkpoint=None):
         scan_here, kb=kb, train=train, target=target, dev=dev, labelled=labelled, held_out_share=0, recipe=recipe,
         examples=recipe.steps * recipe.accumulate * size, name_model=Model.named("none").name_model,
     )  # fmt: skip
-    run = Run(encoder_to_train(model, recipe, CPU), prepared.corpus, recipe, "float32", checkpoint)
+    run = Run(encoder_to_train(model, recipe, CPU), prepared.corpus, recipe, precision, checkpoint)
     return run, run.steps(*prepared.batches_here(size))
 
 
@@ -118,13 +118,14 @@ def test_two_workers_stay_equal_and_match_one_on_the_joined_batch(corpus, tiny_m
     assert (alone - together).norm() < 0.01 * alone.norm()
 
 
-def test_a_run_goes_on_from_its_checkpoint_exactly(corpus, tiny_model, tmp_path):
-    recipe = Recipe(steps=6, batch_size=8, learning_rate=1e-3, refresh_every=4, dropout=0.1)
-    whole, steps = start_run(corpus, tiny_model, recipe)
+@pytest.mark.parametrize(("frozen", "precision"), [(0, "float32"), (1, "auto")])
+def test_a_run_goes_on_from_its_checkpoint_exactly(corpus, tiny_model, tmp_path, frozen, precision):
+    recipe = Recipe(steps=6, batch_size=8, learning_rate=1e-3, refresh_every=4, dropout=0.1, frozen_layers=frozen)
+    whole, steps = start_run(corpus, tiny_model, recipe, precision=precision)
     for _ in steps:
         if whole.progress.step == 3:
             whole.save(tmp_path)
-    resumed, steps = start_run(corpus, tiny_model, recipe, tmp_path)
+    resumed, steps = start_run(corpus, tiny_model, recipe, tmp_path, precision)
     assert len(list(steps)) == 3 and resumed.progress.dev == whole.progress.dev
     torch.testing.assert_close(resumed.trainer.weights, whole.trainer.weights, rtol=0, atol=0)
 
@@ -249,3 +250,34 @@ def test_a_mention_is_stored_once_however_often_it_is_drawn():
         table["draws"].combine_chunks().flatten().to_pylist()
     )
     assert all({example.entity for example in drawn[start : start + 30]} == {"a", "b"} for start in range(0, 240, 30))
+
+
+def test_frozen_layers_give_the_same_vectors_cached_or_not_and_only_the_others_learn(tiny_model):
+    names, exact = ["Paris", "Warsaw on the Vistula", "Paris"], load_encoder(tiny_model, CPU, torch.float32)
+    freeze(encoder := load_encoder(tiny_model, CPU, torch.float32), 1, "auto")
+    first = encoder.names(names)
+    assert torch.equal(first, encoder.names(names)) and (first * exact.names(names)).sum(1).min() > 0.995
+    first[0].sum().backward()
+    learning = [name for name, weight in encoder.named_parameters() if weight.grad is not None]
+    assert learning and all(".layer.1." in name for name in learning)
+
+
+def test_training_moves_nil_mentions_away_from_all_entities(corpus, tiny_model):
+    documents = [parse_document(one, labelled=True) for one in samples.read_lines(corpus / "train.jsonl")]
+    nil = [Example.of(one, mention, 0) for one in documents for mention in one.mentions if mention.entity == "NIL"]
+    run, steps = start_run(corpus, tiny_model, Recipe(steps=60, batch_size=16, learning_rate=4e-3, adversary_weight=0))
+
+    def nearest():
+        return (encode_examples(run.trainer.encoder, nil) @ run.negatives.vectors.T).amax(1).mean()
+
+    before = nearest()
+    list(steps)
+    assert nearest() < 0.5 < before
+
+
+def test_training_reads_small_inputs_once(cli, corpus, tiny_model, tmp_path, monkeypatch):
+    opened, chunks_of = [], InputFiles.chunks_of
+    monkeypatch.setattr(InputFiles, "chunks_of", lambda self, file: opened.append(file.name) or chunks_of(self, file))
+    inputs = [word for name in ("kb", "dev", "target") for word in (f"--{name}", corpus / f"{name}.jsonl")]
+    cli("train", corpus / "train.jsonl", *inputs, "--model", tiny_model, "--steps", 2, "--out", tmp_path / "model")
+    assert sorted(opened) == ["dev.jsonl", "kb.jsonl", "target.jsonl", "train.jsonl"]

@@ -74,7 +74,8 @@ def check_training(folder: Path, pairs: int) -> str:
     trainer = Trainer(encoder, corpus, Recipe(learning_rate=1e-4, warm_up=0), "auto")
     with torch.no_grad():
         negatives = PoolIndex(encode_entities(encoder, members))
-    plain, losses = _Plain(folder, best_device()), []
+    plain = _Plain(folder, best_device())
+    losses: list[float] = []
     optimiser = torch.optim.AdamW(plain.model.parameters())
 
     def ours(batch: Batch) -> None:

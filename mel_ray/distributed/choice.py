@@ -34,10 +34,11 @@ def executors_for(settings: JobSettings | None) -> ChooseExecutor:
 
     @contextmanager
     def choose(small: bool) -> Iterator[Executor]:
-        if small and asked is None:
+        if settings is not None:
             import torch
 
             use_threads(min(torch.get_num_threads(), _MAX_LOCAL_THREADS))
+        if small and asked is None:
             yield LocalExecutor()
         else:
             from mel_ray.distributed.executor import RayExecutor

@@ -15,6 +15,8 @@ def piece_of(document: Document, mentions: Sequence[Mention]) -> Document:
     """With just these mentions and their context."""
     start = max(0, mentions[0].start - _CONTEXT_CHARACTERS)
     text = document.text[start : max(mention.end for mention in mentions) + _CONTEXT_CHARACTERS]
+    if len(text) == len(document.text) and mentions == document.mentions:
+        return document
     moved = [mention._replace(start=mention.start - start, end=mention.end - start) for mention in mentions]
     return replace(document, text=text, mentions=moved, offset=document.offset + start)
 

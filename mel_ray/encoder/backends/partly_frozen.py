@@ -27,6 +27,7 @@ class PartlyFrozenBackend(TorchBackend):
         keys = [ids[:length].tobytes() for ids, length in zip(ids_BL.numpy(), lengths, strict=True)]
         known = {key: self._states[key] for key in keys if key in self._states}
         if new := [row for row, key in enumerate(keys) if key not in known]:
+            self.transformer.embeddings.eval()  # Or its dropout would be cached.
             for row, states_LD in zip(new, self._lower(mask_BL[new], None, input_ids=ids_BL[new]), strict=True):
                 known[keys[row]] = self._states[keys[row]] = states_LD[: lengths[row]].half()
         return torch.nn.utils.rnn.pad_sequence([known[key] for key in keys], batch_first=True).float()
