@@ -171,7 +171,7 @@ class Recipe(Settings):
 
 _WITHOUT_LABELS = {
     "names_only": True, "steps": 400, "batch_size": 64, "learning_rate": 1e-4, "refresh_every": 200,
-    "name_pair_weight": 0,
+    "name_pair_weight": 0, "adversary_weight": 0,
 }  # fmt: skip
 
 

@@ -2,10 +2,12 @@ import copy
 import json
 import random
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 from mel_ray import Linker, MelRayError
+from mel_ray.ranking.nil_rate import Margins, SurveyedMentions, estimated_shift
 from mel_ray.records import sample as sampling
 from mel_ray.records.documents import Document, Mention
 from mel_ray.records.sample import Sample
@@ -124,3 +126,12 @@ def test_contexts_are_skipped_only_as_far_as_the_survey_finds_them_worthless(lin
     gated = surveyed.link(documents)
     surveyed.surveyed = surveyed.surveyed.model_copy(update={"close_call": None})
     assert gated["entity_id"] == surveyed.link(documents)["entity_id"] and sum(encoded[:-1]) < encoded[-1]
+
+
+def test_decoys_do_not_talk_down_a_nil_rate_that_was_labelled():
+    """Every mention has a namesake, so all look matched, but the ranker has learned that a third are NIL."""
+    nil = np.repeat([0.7, 0.15], [100, 200]) + np.linspace(0, 0.01, 300)
+    mentions, margins = SurveyedMentions(nil, 1 - nil, np.ones(300)), Margins(np.full(300, 3.0), np.full(300, -3.0))
+    assert (
+        estimated_shift(mentions, margins, 0.34, False) < -0.8 < -0.2 < estimated_shift(mentions, margins, 0.34, True)
+    )

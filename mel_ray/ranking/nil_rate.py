@@ -54,7 +54,7 @@ def _likeliest_shift(mentions: SurveyedMentions, fitted_rate: float) -> float:
     return float(logit(_RATES[(likelihood + prior).argmax()]) - logit(fitted_rate))
 
 
-def estimated_shift(mentions: SurveyedMentions, margins: Margins, fitted_rate: float) -> float:
+def estimated_shift(mentions: SurveyedMentions, margins: Margins, fitted_rate: float, was_labelled: bool) -> float:
     """Moves towards the likeliest rate, as far as the scores can be trusted on this corpus."""
     # Half of the decoys lie below their median, so about twice the share of the mentions that do have no match:
     # Storey, "A Direct Approach to False Discovery Rates".
@@ -67,4 +67,5 @@ def estimated_shift(mentions: SurveyedMentions, margins: Margins, fitted_rate: f
     # below 1. Only a small value says much.
     at_most = unmatched / max(1 - unmatched, unmatched)
     lowest = 2 * float(logit(np.clip(at_most, _RATES[0], fitted_rate)) - logit(fitted_rate))
-    return min(shift, max(shift_that_meets(mentions, at_most), lowest))
+    # A NIL that has a namesake looks like a match to the decoys, and only labels can show how many there are.
+    return min(shift, max(shift_that_meets(mentions, max(at_most, fitted_rate * was_labelled)), lowest))

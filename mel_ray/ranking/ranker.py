@@ -120,13 +120,15 @@ class Network(nn.Module):
 
 
 class Ranker(nn.Module):
-    def __init__(self, local: Network, document: Network, nil_rate: float) -> None:
+    def __init__(self, local: Network, document: Network, nil_rate: float, nils_were_labelled: bool = False) -> None:
         super().__init__()
         self.local, self.document = local, document
         """The networks of the first pass and of reranking."""
         self.groups = local.groups | document.groups
         self.nil_rate = nil_rate
         """The share of NILs that its probabilities assume."""
+        self.nils_were_labelled = nils_were_labelled
+        """Whether that is the share in the user's own labels."""
 
     @property
     def carries_over(self) -> bool:
@@ -145,13 +147,14 @@ class Ranker(nn.Module):
         names = [
             (network.pair_names, network.mention_names, network.directions) for network in (self.local, self.document)
         ]
-        save_file(self.state_dict(), file, {"ranker": json.dumps({"features": names, "nil_rate": self.nil_rate})})
+        about = {"features": names, "nil_rate": self.nil_rate, "nils_were_labelled": self.nils_were_labelled}
+        save_file(self.state_dict(), file, {"ranker": json.dumps(about)})
 
     @classmethod
     def load(cls, file: Path) -> "Ranker":
         with safe_open(file, "pt") as stored:
             about = json.loads(stored.metadata()["ranker"])
         local, document = (Network(*names) for names in about["features"])
-        ranker = cls(local, document, about["nil_rate"])
+        ranker = cls(local, document, about["nil_rate"], about.get("nils_were_labelled", False))
         ranker.load_state_dict(load_file(file))
         return ranker

@@ -59,7 +59,7 @@ def survey_of(
     shift = shift_that_meets(mentions, nil_rate) if nil_rate else ranker.nil_shift(nil_rate)
     if nil_rate is None and ranker.carries_over:
         margins = Margins(*map(np.concatenate, zip(*(batch.margins() for batch in batches), strict=True)))
-        shift = estimated_shift(mentions, margins, ranker.nil_rate)
+        shift = estimated_shift(mentions, margins, ranker.nil_rate, ranker.nils_were_labelled)
     entities = entity_counts(links) if ranker.carries_over else {}
     survey = Survey(mentions=len(links), nil_rate=nil_rate, nil_shift=shift, entities=entities, weights=weights)
     if not ranker.carries_over or len(links) < _MIN_TO_SKIP_CONTEXTS:

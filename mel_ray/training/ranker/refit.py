@@ -109,7 +109,7 @@ def refit_ranker(
 ) -> tuple[Ranker, HeldOut | None]:
     """Without `dev`, also how such a ranker does on folds that it was not fitted to, where there are several."""
     labels, hidden = _labels(documents), set()
-    if labels.count(NIL) < _MIN_NILS * len(labels):
+    if not (has_nils := labels.count(NIL) >= _MIN_NILS * len(labels)):
         # Without NILs to learn from, the ranker would learn that there are none.
         hidden = {entity for entity in labels if entity != NIL and hash_fraction(entity, settings.seed) < _HIDDEN_SHARE}
         known = set(labels)
@@ -130,4 +130,5 @@ def refit_ranker(
         return fit_ranker(batches, refit_schedule(len(labels)), start=linker.ranker, seed=settings.seed)
 
     log.info("Fitting the ranker to %d labels.", len(labels))
-    return fit(), None if settings.dev else on_held_out_folds(linker, true, fit)
+    (ranker := fit()).nils_were_labelled = has_nils
+    return ranker, None if settings.dev else on_held_out_folds(linker, true, fit)
