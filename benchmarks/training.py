@@ -14,10 +14,8 @@ from recipes.workspace import DEFAULT_WORK, Workspace, markdown
 _SPLITS = ("dev", "test")
 _RUNS = {
     "nel, ranker only": ["--ranker-only"],
-    "nel, 200 steps": ["--workers", 2],
     "nel, 600 steps": ["--workers", 2, "--steps", 600],
-    "bible, ranker only": ["--ranker-only"],
-    "bible, ranker only, projected": ["--ranker-only"],
+    "bible, projected": ["--ranker-only"],
 }
 
 
@@ -33,10 +31,10 @@ def _projected(space: Workspace, folder: Path) -> Path:
 def measure(space: Workspace, run: str) -> dict:
     name, folder = run.partition(",")[0], space.work / "training" / run.replace(", ", "-").replace(" ", "-")
     data, kb, model = space.data / name, space.kb_file(name), folder / "model"
-    labelled = [data / "train", *([_projected(space, folder)] if run.endswith("projected") else [])]
+    translations = [_projected(space, folder), "--target", data / "unlabelled"] if name == "bible" else []
     shared = ["--vector-cache", space.work / "vectors"]
     cost = mel_ray(
-        "train", *labelled, "--kb", kb, "--dev", data / "dev" / "en.jsonl.gz", "--model", FAST_MODEL, "--out", model,
+        "train", data / "train", *translations, "--kb", kb, "--dev", data / "dev" / "en.jsonl.gz", "--model", FAST_MODEL, "--out", model,
         *_RUNS[run], *shared,
     )  # fmt: skip
     mel_ray("index", kb, "--model", model, "--out", folder / "index", *shared)

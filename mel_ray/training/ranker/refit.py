@@ -86,15 +86,17 @@ def _training_batches(
     return batches
 
 
-def _exact_share(batches: Sequence[TrainingBatch]) -> float:
-    """Of the mentions that have an entity, those that are written as one of its names."""
-    exact = linked = 0
+def _mostly_exact_languages(batches: Iterable[TrainingBatch]) -> set[str]:
+    """Those in which most mentions that have an entity are written as one of its names."""
+    exact: Counter[str] = Counter()
+    linked: Counter[str] = Counter()
     for candidates in (batch.candidates for batch in batches):
         labels = [mention.entity or NIL for mention in candidates.mentions]
+        langs = np.array([document.language for document in candidates.documents])[candidates.document_index]
         gold = candidates.column("id_hash") == text_hashes(labels)[candidates.mention_index]
-        exact += int((candidates.name_feature("exact")[gold] > 0).sum())
-        linked += len(labels) - labels.count(NIL)
-    return exact / max(linked, 1)
+        exact.update(langs[candidates.mention_index[gold & (candidates.name_feature("exact") > 0)]].tolist())
+        linked.update(langs[np.array(labels) != NIL].tolist())
+    return {lang for lang in linked if exact[lang] > _MOSTLY_EXACT * linked[lang]}
 
 
 def refit_schedule(labels: int) -> Schedule:
@@ -118,10 +120,14 @@ def refit_ranker(
     linker = Linker(start.model, ShardedIndex.mapped(start.index.version, text_hashes(hidden)), start.options)
     folds, meter = list(folds_with_priors(documents, counts)), Meter("mentions read for the ranker")
     true = [_training_batches(linker, fold, priors, meter) for fold, priors in folds]
-    copies: list[list[TrainingBatch]] = [[] for _ in folds]
-    if _exact_share(list(chain(*true))) > _MOSTLY_EXACT:
-        # The priors stay those of the true spellings: they will not know another language's either.
-        copies = [_training_batches(linker, respelled(fold, settings.seed), priors, meter) for fold, priors in folds]
+    exact = _mostly_exact_languages(chain(*true))
+    # The priors stay those of the true spellings: they will not know another language's either.
+    copies = [
+        _training_batches(
+            linker, respelled([one for one in fold if one.language in exact], settings.seed), priors, meter
+        )
+        for fold, priors in folds
+    ]
 
     def fit(without_fold: int | None = None) -> Ranker:
         batches = [
