@@ -33,10 +33,8 @@ def measure(space: Workspace, run: str) -> dict:
     data, kb, model = space.data / name, space.kb_file(name), folder / "model"
     translations = [_projected(space, folder), "--target", data / "unlabelled"] if name == "bible" else []
     shared = ["--vector-cache", space.work / "vectors"]
-    cost = mel_ray(
-        "train", data / "train", *translations, "--kb", kb, "--dev", data / "dev" / "en.jsonl.gz", "--model", FAST_MODEL, "--out", model,
-        *_RUNS[run], *shared,
-    )  # fmt: skip
+    inputs = [data / "train", *translations, "--kb", kb, "--dev", data / "dev" / "en.jsonl.gz"]
+    cost = mel_ray("train", *inputs, "--model", FAST_MODEL, "--out", model, *_RUNS[run], *shared)
     mel_ray("index", kb, "--model", model, "--out", folder / "index", *shared)
     measured = {"minutes": cost.seconds / 60, "report": json.loads((model / "_manifest.json").read_text())["report"]}
     for split in _SPLITS:
