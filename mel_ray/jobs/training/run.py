@@ -99,11 +99,11 @@ def _with_frozen_layers(settings: TrainSettings, model: Model) -> TrainSettings:
 class TrainRun:
     def __init__(self, settings: TrainSettings, inputs: TrainInputs, executor: Executor) -> None:
         self.base = Model.named(settings.model)
-        settings = _with_frozen_layers(settings, self.base)
-        self.settings, self.executor = settings, executor
+        self.settings, self.executor = _with_frozen_layers(settings, self.base), executor
         self.scan: Scan = partial(scan, executor)
         self.out, self.batch_rows = Location.of(settings.out), batch_rows(settings, executor.workers)
         self.kb, self.train, self.dev, self.target = (files.read_once() for files in inputs)
+        # As they were given, so that a finished model stays finished when a default changes.
         self.identity = (
             settings.recipe().model_dump()
             | settings.model_dump(include=_DECIDING_SETTINGS)
