@@ -13,7 +13,6 @@ from mel_ray.hashes import text_hash
 from mel_ray.io.raw import Record
 from mel_ray.io.scans import InputFiles, Scan, scan_here
 from mel_ray.records.documents import Document, Mention
-from mel_ray.records.fields import NIL
 from mel_ray.settings import Recipe
 from mel_ray.training.encoder.examples import (
     Example,
@@ -82,9 +81,7 @@ def _dev_examples(scan: Scan, dev: InputFiles, known: frozenset[str], each: int)
     def examples(chunk: list[Record]) -> list[Example]:
         mentions = SourceMentions(held_out_share=0, known=known)(documents_of(chunk, dev.options))
         return [
-            Example.of(document, mention, mention_fraction(document, mention, 0))
-            for document, mention, _ in mentions
-            if mention.entity != NIL
+            Example.of(document, mention, mention_fraction(document, mention, 0)) for document, mention, _ in mentions
         ]
 
     by_language: defaultdict[str, list[Example]] = defaultdict(list)
@@ -126,13 +123,19 @@ def prepare(
     examples: int,
 ) -> Preparation:
     known = frozenset(labelled)
-    source = Side(train, SourceMentions(held_out_share=held_out_share, known=known, by_language=recipe.names_only))
+    has_target = bool(target.files and recipe.adversary_weight)
+    # Pushing NILs away works against the critic, which pulls unknown spellings in, and drowns max pooling's signal.
+    with_nils = not has_target and recipe.pooling != "max"
+    mentions = SourceMentions(
+        held_out_share=held_out_share, known=known, by_language=recipe.names_only, with_nils=with_nils
+    )
+    source = Side(train, mentions)
     counts = source.count(scan)
     if not counts:
         raise MelRayError("All labelled documents were held out for the ranker. Split the text into more documents.")
     samplers = {"source": (train, source.sampler(counts, examples, recipe.seed))}
     passes = {"source": _passes(counts, examples)}
-    if target.files and recipe.adversary_weight:
+    if has_target:
         side = Side(target, TargetMentions(fraction=recipe.target_fraction, seed=recipe.seed))
         if not (surfaces := side.count(scan)):
             raise MelRayError("--target holds no mention for the critic. Add text, or raise --target-fraction.")
@@ -144,7 +147,6 @@ def prepare(
         if isinstance(entity, str):
             frequencies[entity] += count
     pool = gather_pool(scan, kb, labelled, frequencies, [example.entity for example in dev_examples], recipe.pool_size)
-    has_target = "target" in samplers
     pseudo_labeller = (
         PseudoLabeller(name_model, pool, frequencies) if has_target and recipe.critic_view == "residual" else None
     )

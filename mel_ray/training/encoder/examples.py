@@ -80,15 +80,16 @@ class SourceMentions:
     held_out_share: float
     known: Container[str]
     by_language: bool = False
+    with_nils: bool = False
 
     def __call__(self, documents: Iterable[Document]) -> Iterator[tuple[Document, Mention, Group]]:
         for document in documents:
             if not is_for_ranker(document, self.held_out_share):
                 for mention in document.mentions or ():
                     lang = document.language if self.by_language else ""
-                    if mention.entity == NIL:
+                    if mention.entity == NIL and self.with_nils:
                         yield document, mention, (lang, _bucket(document, mention))
-                    elif mention.entity in self.known:
+                    elif mention.entity != NIL and mention.entity in self.known:
                         yield document, mention, (lang, str(mention.entity))
 
 

@@ -92,7 +92,9 @@ class _Objective(nn.Module):
         with torch.autocast(device.type, enabled=False):
             cosines_BA = queries_BD @ group.gather(answers_ED).T
         repeats_BA = (ids_A == ids_A[gold_B, None]).scatter(1, gold_B[:, None], False)
-        with_nil_BA = functional.pad(cosines_BA.masked_fill(repeats_BA, -torch.inf), (0, 1), value=_NIL_COSINE)
+        # An untrained encoder may put all cosines near 1, and NIL would then be out of reach.
+        nil_B1 = cosines_BA.detach().mean(1, keepdim=True).clamp(min=_NIL_COSINE)
+        with_nil_BA = torch.cat([cosines_BA.masked_fill(repeats_BA, -torch.inf), nil_B1], 1)
         right_B = gold_B.masked_fill(torch.tensor(nil, device=device), len(ids_A))
         return functional.cross_entropy(self.recipe.scale * with_nil_BA, right_B)
 
