@@ -27,14 +27,14 @@ from mel_ray.distributed.resources import Plan
 from mel_ray.distributed.streams import RETRIES, Stream, configure_ray_data
 from mel_ray.errors import MelRayError
 from mel_ray.io.raw import Record
-from mel_ray.io.scans import InputFiles, scan_here
+from mel_ray.io.scans import InputFiles
 from mel_ray.model.folder import Model
 from mel_ray.process import use_threads
 from mel_ray.settings import TrainSettings
 from mel_ray.storage.location import Location
 from mel_ray.training.encoder import group
 from mel_ray.training.encoder.checkpoints import read_outcome
-from mel_ray.training.encoder.corpus import Corpus
+from mel_ray.training.encoder.corpus import Corpus, drawn_here
 from mel_ray.training.encoder.examples import Example, example_batches
 from mel_ray.training.encoder.loop import EncoderTask, Run, TrainedEncoder, batch_rows, encoder_to_train
 
@@ -125,7 +125,7 @@ def _listening(handle: Callable[..., None]) -> Iterator[Queue]:
 def _ordered(plan: Plan, inputs: InputFiles, sample: Callable[[list[Record]], pa.Table]) -> Dataset:
     if inputs.held is not None:
         configure_ray_data(_SORTED_BLOCK_BYTES)
-        return ray.data.from_arrow(pa.concat_tables(scan_here(inputs, sample)).sort_by("draw"))
+        return ray.data.from_arrow(drawn_here(inputs, sample))
     chunks = Stream.of(inputs.files, plan).read(inputs.without_files().chunks_of)
     drawn = chunks.in_tasks(sample).tables(_SORTED_BLOCK_BYTES)
     return drawn.repartition(1 + drawn.size_bytes() // _SORTED_BLOCK_BYTES).sort("draw").materialize()

@@ -1,4 +1,4 @@
-"""Wikitext as a plain tree, from mwparserfromhell's tokens. Its own nodes take ten times as long to build."""
+"""Wikitext as a plain tree, from mwparserfromhell's tokens. Building its own nodes is most of its time."""
 
 import html
 from typing import NamedTuple
@@ -54,13 +54,14 @@ def entity_text(entity: Node) -> str:
     return html.unescape(f"&{plain(entity.parts[0])};")
 
 
+def _plain_node(node: Node | str) -> str:
+    if isinstance(node, str):
+        return node
+    if node.kind == "entity":
+        return entity_text(node)
+    return "" if node.kind == "comment" else "{{}}"
+
+
 def plain(nodes: Nodes) -> str:
     """A name or a target, without its comments. What a template would put there is unknown."""
-    return "".join(
-        node
-        if isinstance(node, str)
-        else entity_text(node)
-        if node.kind == "entity"
-        else "{{}}" * (node.kind != "comment")
-        for node in nodes
-    )
+    return "".join(map(_plain_node, nodes))

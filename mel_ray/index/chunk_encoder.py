@@ -20,7 +20,7 @@ class ChunkEncoder:
     def __init__(self, model: Model, precision: Precision, cache: Location, stored: Location | None = None) -> None:
         """`stored` is another cache, which is only read."""
         self._model, self._precision, self._cache, self._stored = model, precision, cache, stored
-        self._name_model_id = model.name_model_id
+        self._name_model_id, self._by_context = model.name_model_id, model.retrieves_by_context()
 
     @cached_property
     def _encoder(self) -> Encoder:
@@ -35,7 +35,7 @@ class ChunkEncoder:
         """The file of each kind of vector."""
         table = read_table(chunk)
         names = table["main_names"].combine_chunks().flatten().to_pylist()
-        texts = table["text"].filter(has_own_vector(table, self._model.retrieves_by_context())).to_pylist()
+        texts = table["text"].filter(has_own_vector(table, self._by_context)).to_pylist()
         jobs: dict[str, tuple[str, list[str], Callable[[list[str]], Tensor]]] = {
             "spellings": (self._name_model_id, names, self._spellings)
         }

@@ -93,6 +93,10 @@ def _dev_examples(scan: Scan, dev: InputFiles, known: frozenset[str], each: int)
     return sorted((example for held in by_language.values() for example in held), key=lambda example: example.draw)
 
 
+def drawn_here(inputs: InputFiles, sample: Callable[[list[Record]], pa.Table]) -> pa.Table:
+    return pa.concat_tables(scan_here(inputs, sample)).sort_by("draw")
+
+
 @dataclass(frozen=True)
 class Preparation:
     corpus: Corpus
@@ -103,7 +107,7 @@ class Preparation:
         """The source's and the target's, drawn in this process."""
 
         def batches(side: str) -> Iterator[list[Example]]:
-            table = pa.concat_tables(scan_here(*self.samplers[side])).sort_by("draw")
+            table = drawn_here(*self.samplers[side])
             return example_batches(lambda: [table], self.corpus.passes[side], rows)
 
         return batches("source"), batches("target") if self.corpus.has_target else None

@@ -85,8 +85,8 @@ class SourceMentions:
     def __call__(self, documents: Iterable[Document]) -> Iterator[tuple[Document, Mention, Group]]:
         for document in documents:
             if not is_for_ranker(document, self.held_out_share):
+                lang = document.language if self.by_language else ""
                 for mention in document.mentions or ():
-                    lang = document.language if self.by_language else ""
                     if mention.entity == NIL and self.with_nils:
                         yield document, mention, (lang, _bucket(document, mention))
                     elif mention.entity != NIL and mention.entity in self.known:
