@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from mel_ray.encoder.backends.attention import attend
-from mel_ray.encoder.backends.products import ZERO, avx2, best_library, largest_weight, onednn, onnx_runtime
+from mel_ray.encoder.backends.products import ZERO, avx2, best_library, onednn, onnx_runtime, quantise_weights
 from mel_ray.encoder.folders import copy_encoder_files, load_encoder, load_for_inference
 from mel_ray.encoder.tokens import CLOSE_MARKER, OPEN_MARKER
 from mel_ray.errors import MelRayError
@@ -81,12 +81,17 @@ print(type(default.backend).__name__, largest_weight(best_library()), float((exa
     [onnx_runtime, *([onednn, avx2] if torch.cpu.get_capabilities().get("avx2") else [])],
     ids=lambda library: library.__name__,
 )
-def test_int8_products_are_exact_up_to_the_largest_weight(library):
-    rng, largest = np.random.default_rng(0), largest_weight(library)
-    weights = rng.choice([-largest, -1, 0, 5, largest], (48, 96)).astype(np.int8)
-    rows, scales = rng.choice([1, 128, 200, 255], (132, 96)).astype(np.uint8), rng.random(48, np.float32)
-    found = library(torch.from_numpy(weights), torch.from_numpy(scales))(rows)
-    np.testing.assert_allclose(found, (rows.astype(int) - ZERO) @ weights.T.astype(int) * scales, atol=0.1)
+@pytest.mark.parametrize("inputs", [48, 96])
+def test_int8_products_are_exact_for_the_worst_weights_and_rows(library, inputs):
+    rng = np.random.default_rng(0)
+    given = rng.choice([-1, -0.02, 0, 0.1, 1], (48, inputs)).astype(np.float32)
+    given[:2], given[2, 4:] = [[1], [-1]], 0
+    weights, scales = quantise_weights(library, torch.from_numpy(given))
+    rows = rng.choice([1, 128, 200, 255], (132, inputs)).astype(np.uint8)
+    rows[:48], rows[48:96] = ZERO + 127 * np.sign(given), ZERO - 127 * np.sign(given)
+    exact = (rows.astype(int) - ZERO) @ weights.numpy().T.astype(int) * scales.numpy()
+    np.testing.assert_allclose(library(weights, scales)(rows), exact, atol=0.1)
+    np.testing.assert_allclose(weights * scales[:, None], given, atol=0.04)
 
 
 def test_a_vowelled_arabic_name_is_read_as_the_plain_one(fast):

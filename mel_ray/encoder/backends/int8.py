@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from mel_ray.compiled import compiled
 from mel_ray.encoder.backends.attention import attend
 from mel_ray.encoder.backends.interface import BERTS
-from mel_ray.encoder.backends.products import ZERO, Bytes, Library, largest_weight
+from mel_ray.encoder.backends.products import ZERO, Bytes, Library, quantise_weights
 from mel_ray.encoder.backends.simd import LANES
 from mel_ray.ragged import Floats, Ints
 
@@ -122,9 +122,8 @@ class _Linear:
         bias = torch.cat([part.bias.detach() for part in parts]).float()
         if norm is not None:
             weight, bias = weight * norm.weight.detach(), bias + weight @ norm.bias.detach()
-        scales = weight.abs().amax(1).clamp(min=1e-12) / largest_weight(library)
         self.bias = _floats(bias)
-        self.multiply = library(weight.div_(scales[:, None]).round_().to(torch.int8), scales)
+        self.multiply = library(*quantise_weights(library, weight))
 
 
 class _Layer:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mel_ray.encoder.backends.avx2 import packed_product
+from mel_ray.encoder.backends.avx2 import packed_product, smallest_scales
 from mel_ray.ragged import Floats
 
 Bytes = NDArray[np.uint8]
@@ -22,19 +22,15 @@ Library = Callable[[Tensor, Tensor], Product]
 ZERO = 128
 
 
-def _offsets(weights_OI: Tensor, scales_O: Tensor) -> Tensor:
-    """Adding these afterwards is quicker than subtracting the zero point from the rows."""
-    return -ZERO * weights_OI.sum(1, dtype=torch.float32) * scales_O
-
-
 def avx2(weights_OI: Tensor, scales_O: Tensor) -> Product:
-    return packed_product(weights_OI, scales_O, _offsets(weights_OI, scales_O))
+    return packed_product(weights_OI, scales_O, ZERO)
 
 
 def onednn(weights_OI: Tensor, scales_O: Tensor) -> Product:
     packed = torch.ops.onednn.qlinear_prepack(weights_OI, None)
     zeros_O = torch.zeros(len(weights_OI), dtype=torch.long)
-    offsets_O = _offsets(weights_OI, scales_O)
+    # Adding these afterwards is quicker than subtracting the zero point from the rows.
+    offsets_O = -ZERO * weights_OI.sum(1, dtype=torch.float32) * scales_O
     return lambda rows: torch.ops.onednn.qlinear_pointwise(
         torch.from_numpy(rows), 1.0, 0, packed, scales_O, zeros_O, offsets_O, 1.0, 0, torch.float32, "none", [], ""
     ).numpy()
@@ -83,3 +79,11 @@ def largest_weight(library: Library) -> int:
     size = 64
     product = library(torch.full((size, size), 127, dtype=torch.int8), torch.ones(size))
     return 127 if (product(np.full((size, size), 255, np.uint8)) == (255 - ZERO) * 127 * size).all() else 63
+
+
+def quantise_weights(library: Library, weights_OI: Tensor) -> tuple[Tensor, Tensor]:
+    """What the library takes: the largest integers with which it is exact, and their scales."""
+    scales_O = weights_OI.abs().amax(1).clamp(min=1e-12) / largest_weight(library)
+    if library is avx2:
+        scales_O = scales_O.maximum(smallest_scales(weights_OI))
+    return (weights_OI / scales_O[:, None]).round_().to(torch.int8), scales_O

@@ -14,6 +14,7 @@ from numba.extending import intrinsic, models, overload, register_model
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_BYTES, _SHORTS, _WORDS = (ir.VectorType(ir.IntType(bits), 256 // bits) for bits in (8, 16, 32))
 _FUSED = ("contract", "nnan", "nsz")
 
 
@@ -68,25 +69,32 @@ def maximum(_: Any, left: Any, right: Any) -> Any:
     return _lanes(_lanes, _lanes), build
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def add_byte_products(_: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
-    """For AVX2 alone. Adds to each lane, as an integer, the dot product of that lane's four bytes in the other two."""
+def _adding(instruction: str, factors: Any, result: Any, constant: Any = None) -> Any:
+    """Adds the result of an AVX2 instruction to the first argument, in each half of the lanes."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        in_bytes, shorts, words = (ir.VectorType(ir.IntType(bits), 256 // bits) for bits in (8, 16, 32))
-
-        def call(name: str, result: Any, *given: Any) -> Any:
-            kind = ir.FunctionType(result, [value.type for value in given])
-            return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.avx2.{name}"), given)
-
-        halves = []
-        for lanes in (words(list(range(first, first + 8))) for first in (0, 8)):
-            total, left, right = (builder.shuffle_vector(value, value, lanes) for value in arguments)
-            pairs = call("pmadd.ub.sw", shorts, builder.bitcast(left, in_bytes), builder.bitcast(right, in_bytes))
-            halves.append(builder.add(builder.bitcast(total, words), call("pmadd.wd", words, pairs, shorts([1] * 16))))
+        kind = ir.FunctionType(result, [factors, factors])
+        multiply, halves = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.avx2.{instruction}"), []
+        for lanes in (_WORDS(list(range(first, first + 8))) for first in (0, 8)):
+            total, *given = (builder.shuffle_vector(value, value, lanes) for value in arguments)
+            given = [builder.bitcast(value, factors) for value in given] + ([constant] if constant else [])
+            added = builder.add(builder.bitcast(total, result), builder.call(multiply, given))
+            halves.append(builder.bitcast(added, _WORDS))
         return builder.bitcast(builder.shuffle_vector(*halves, _INTEGERS(list(range(LANES)))), _VECTOR)
 
-    return _lanes(_lanes, _lanes, _lanes), build
+    return build
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def add_byte_products(_: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """A lane of `sums` is two 16-bit integers, which wrap around. Each gains the dot product of its two bytes."""
+    return _lanes(_lanes, _lanes, _lanes), _adding("pmadd.ub.sw", _BYTES, _SHORTS)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def add_shorts(_: Any, totals: Any, sums: Any) -> Any:
+    """Adds to each lane, as an integer, the two 16-bit integers in that lane of `sums`."""
+    return _lanes(_lanes, _lanes), _adding("pmadd.wd", _SHORTS, _WORDS, _SHORTS([1] * 16))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
