@@ -15,9 +15,9 @@ from benchmarks.commands import evaluate, mel_ray
 from benchmarks.speed import wikidata_index
 from mel_ray.distributed import WORKER_ENVIRONMENT
 from mel_ray.encoder.backends.int8 import Int8Backend
-from mel_ray.encoder.backends.products import best_library, onednn, onnx_runtime
 from mel_ray.encoder.backends.torch import TorchBackend
 from mel_ray.encoder.folders import load_for_inference
+from mel_ray.int8.products import best_library, onednn, onnx_runtime
 from mel_ray.model.hub import model_files
 from mel_ray.settings import FAST_MODEL
 from recipes.workspace import DEFAULT_WORK, Workspace, markdown

@@ -11,13 +11,14 @@ import pytest
 import torch
 
 from mel_ray.encoder.backends.attention import attend
-from mel_ray.encoder.backends.products import ZERO, avx2, best_library, onednn, onnx_runtime, quantise_weights
 from mel_ray.encoder.folders import copy_encoder_files, load_encoder, load_for_inference
 from mel_ray.encoder.tokens import CLOSE_MARKER, OPEN_MARKER
 from mel_ray.errors import MelRayError
 from mel_ray.index.vectors.quantised import dequantise, quantise
+from mel_ray.int8.products import ZERO, avx2, best_library, onednn, onnx_runtime, quantise_weights
 from mel_ray.model.folder import Model
 from mel_ray.model.hub import model_files
+from mel_ray.names.name_model import Spelling
 from mel_ray.settings import FAST_MODEL
 
 NAMES = ["Warsaw", "Ο Αϊνστάιν", "北京大学", "The Treaty On European Union Of 1992"]
@@ -63,7 +64,7 @@ def test_int8_is_close_to_float32_and_ignores_its_batch(fast):
 def test_int8_without_vnni_does_not_overflow(tiny_model):
     script = """
 import sys, pathlib, torch
-from mel_ray.encoder.backends.products import best_library, largest_weight
+from mel_ray.int8.products import best_library, largest_weight
 from mel_ray.encoder.folders import load_for_inference
 exact, default = (load_for_inference(pathlib.Path(sys.argv[1]), precision) for precision in ("float32", "auto"))
 names = ["Oslo", "Kama Rivo 12", "river bridge market"]
@@ -241,3 +242,15 @@ def test_a_dense_layer_in_a_pickle_is_stored_too(tmp_path, tiny_model):
     torch.testing.assert_close(
         *(load_for_inference(one, "float32").names(NAMES) for one in (source, tmp_path / "stored"))
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_name_model_in_int8_is_close_to_float32_whatever_is_in_the_batch(seed):
+    rng, model = np.random.default_rng(seed), Model.named("none")
+    names = ["".join(rng.choice(list("abeiklnorst жвд"), rng.choice([0, 1, 2, 9, 60]))) for _ in range(200)]
+    spellings = list(map(Spelling.of, [*names, *NAMES, "", ""]))
+    exact, quick = (model.load_name_model(precision) for precision in ("float32", "auto"))
+    vectors = quick.encode(spellings).cpu()
+    assert (vectors - exact.encode(spellings).cpu()).norm(dim=1).max() < 0.06
+    assert (vectors[7] - quick.encode(spellings[7:8])[0].cpu()).norm() < 0.02
+    assert quick.encode([]).shape == (0, 128) and not quick.encode(spellings[-1:]).any()

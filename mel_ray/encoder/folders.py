@@ -14,12 +14,12 @@ from torch import nn
 from mel_ray.encoder.backends import int8
 from mel_ray.encoder.backends.interface import BERTS
 from mel_ray.encoder.backends.partly_frozen import PartlyFrozenBackend
-from mel_ray.encoder.backends.products import Library, best_library
 from mel_ray.encoder.backends.torch import TorchBackend
 from mel_ray.encoder.encoder import Encoder, EncoderConfig, Pooling
 from mel_ray.encoder.tokens import Tokens
 from mel_ray.errors import MelRayError
 from mel_ray.hardware import best_device, choose_dtype
+from mel_ray.int8.products import Library, best_library
 from mel_ray.settings import DEFAULT_MODEL, Precision
 
 _CONFIG = "reading.json"

@@ -13,8 +13,11 @@ from cachetools import LRUCache, cached
 from mel_ray.encoder.encoder import Encoder
 from mel_ray.encoder.folders import check_usable, copy_encoder_files, load_for_inference, stored_config
 from mel_ray.errors import MelRayError
+from mel_ray.hardware import best_device, choose_dtype
+from mel_ray.int8.products import best_library
 from mel_ray.model.hub import model_files
 from mel_ray.model.manifest import HubEncoder, ModelManifest, StoredEncoder
+from mel_ray.names.int8 import Int8NameModel
 from mel_ray.names.name_model import NameModel
 from mel_ray.settings import DEFAULT_MODEL, FAST_MODEL, NO_ENCODER, Precision
 from mel_ray.storage.location import Location
@@ -197,4 +200,7 @@ def _loaded_encoder(model: Model, precision: Precision) -> Encoder:
 
 @cached(LRUCache(2), key=lambda model, exact: (model.name_model_id, exact), lock=Lock())
 def _loaded_name_model(model: Model, exact: bool) -> NameModel:
-    return NameModel.load(model.name_model).for_inference(exact)
+    loaded, device = NameModel.load(model.name_model), best_device()
+    if not exact and device.type == "cpu" and (library := best_library()):
+        return Int8NameModel(loaded, library)
+    return loaded.to(device, choose_dtype(device, "float32" if exact else "auto")).requires_grad_(False)

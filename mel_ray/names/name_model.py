@@ -10,7 +10,6 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mel_ray.hardware import best_device, choose_dtype
 from mel_ray.names.keys import SCRIPTS, native_key, roman_key, script_of
 from mel_ray.ragged import Ragged
 
@@ -103,7 +102,3 @@ class NameModel(nn.Module):
         model = cls()
         model.load_state_dict(load_file(file))
         return model
-
-    def for_inference(self, exact: bool) -> "NameModel":
-        device = best_device()
-        return self.to(device, choose_dtype(device, "float32" if exact else "auto")).requires_grad_(False).eval()

@@ -1,7 +1,7 @@
 """Attention over short texts on a CPU, without padding. On these, torch's spends most of its time on set-up."""
 
 from mel_ray.compiled import compiled_in_place
-from mel_ray.encoder.backends.simd import LANES, full, load, maximum, store
+from mel_ray.int8.simd import LANES, full, load, maximum, store
 from mel_ray.ragged import Floats
 
 # A key that scores this far below the best has no weight to speak of.

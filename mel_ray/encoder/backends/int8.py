@@ -12,12 +12,10 @@ from torch import Tensor, nn
 from mel_ray.compiled import compiled
 from mel_ray.encoder.backends.attention import attend
 from mel_ray.encoder.backends.interface import BERTS
-from mel_ray.encoder.backends.products import ZERO, Bytes, Library, quantise_weights
-from mel_ray.encoder.backends.simd import LANES
+from mel_ray.int8.layers import ROW_STEP, Linear, floats, quantise_row
+from mel_ray.int8.products import Bytes, Library
+from mel_ray.int8.simd import LANES
 from mel_ray.ragged import Floats, Ints
-
-# oneDNN compiles a kernel for each number of rows, so that number is rounded up.
-_ROW_STEP = 16
 
 
 def supports(config: dict[str, Any]) -> bool:
@@ -31,23 +29,9 @@ def supports(config: dict[str, Any]) -> bool:
 
 
 @compiled
-def _quantise_row(row: Floats, out: Bytes) -> np.float32:
-    # Non-negative floats order as their bits do, and an integer maximum vectorises.
-    bits = row.view(np.int32)
-    most = np.int32(0)
-    for column in range(len(row)):
-        most = max(most, np.int32(bits[column] & np.int32(0x7FFFFFFF)))
-    scale = max(np.int32(most).view(np.float32), np.float32(1e-12)) / np.float32(127)
-    inverse = np.float32(1) / scale
-    for column in range(len(row)):
-        out[column] = np.uint8(np.int32(row[column] * inverse + np.float32(ZERO + 0.5)))
-    return np.float32(scale)
-
-
-@compiled
 def _quantise(rows: Floats, out: Bytes, scales: Floats) -> None:
     for token in range(len(rows)):
-        scales[token] = _quantise_row(rows[token], out[token])
+        scales[token] = quantise_row(rows[token], out[token])
 
 
 @compiled
@@ -70,7 +54,7 @@ def _gelu(rows: Floats, scales: Floats, bias: Floats, out: Bytes) -> None:
             p = f(1) + z * (f(0.278393) + z * (f(0.230389) + z * (f(0.000972) + z * f(0.078108))))
             p *= p
             row[column] = f(0.5) * (x + abs(x) * (f(1) - f(1) / (p * p)))
-        scales[token] = _quantise_row(row, out[token])
+        scales[token] = quantise_row(row, out[token])
 
 
 @compiled
@@ -93,7 +77,7 @@ def _add_and_normalise(
         for column in range(width):
             row[column] *= inverse
             state[column] = row[column] * gain[column] + shift[column]
-        scales[token] = _quantise_row(row, out[token])
+        scales[token] = quantise_row(row, out[token])
 
 
 @compiled
@@ -110,20 +94,8 @@ def _attend(rows: Floats, scales: Floats, bias: Floats, lengths: Ints, size: int
         first += length
 
 
-def _floats(tensor: Tensor) -> Floats:
-    return tensor.detach().float().numpy().copy()
-
-
-class _Linear:
-    """Leaves the tokens' scales and the bias to the kernel that follows."""
-
-    def __init__(self, library: Library, parts: list[nn.Linear], norm: nn.LayerNorm | None = None) -> None:
-        weight = torch.cat([part.weight.detach() for part in parts]).float()
-        bias = torch.cat([part.bias.detach() for part in parts]).float()
-        if norm is not None:
-            weight, bias = weight * norm.weight.detach(), bias + weight @ norm.bias.detach()
-        self.bias = _floats(bias)
-        self.multiply = library(*quantise_weights(library, weight))
+def _joined(library: Library, parts: list[nn.Linear], norm: nn.LayerNorm | None = None) -> Linear:
+    return Linear(library, torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts]), norm)
 
 
 class _Layer:
@@ -133,11 +105,11 @@ class _Layer:
             layer.attention.output.LayerNorm,
             layer.output.LayerNorm,
         )
-        self.projections = _Linear(library, [attention.query, attention.key, attention.value], previous_norm)
-        self.mix = _Linear(library, [layer.attention.output.dense])
-        self.widen = _Linear(library, [layer.intermediate.dense], first_norm)
-        self.narrow = _Linear(library, [layer.output.dense])
-        self.norms = [(_floats(norm.weight), _floats(norm.bias), norm.eps) for norm in (first_norm, second_norm)]
+        self.projections = _joined(library, [attention.query, attention.key, attention.value], previous_norm)
+        self.mix = _joined(library, [layer.attention.output.dense])
+        self.widen = _joined(library, [layer.intermediate.dense], first_norm)
+        self.narrow = _joined(library, [layer.output.dense])
+        self.norms = [(floats(norm.weight), floats(norm.bias), norm.eps) for norm in (first_norm, second_norm)]
 
 
 class Int8Backend(nn.Module):
@@ -159,7 +131,7 @@ class Int8Backend(nn.Module):
         embedded_BLD = self.embeddings(**inputs)
         lengths, positions = mask_BL.sum(1).numpy(), np.flatnonzero(mask_BL.numpy())
         padded = embedded_BLD.view(-1, self.config.hidden_size).numpy()
-        states = padded[np.resize(positions, len(positions) + -len(positions) % _ROW_STEP)]
+        states = padded[np.resize(positions, len(positions) + -len(positions) % ROW_STEP)]
         head_size = self.config.hidden_size // self.config.num_attention_heads
         scales = np.empty(len(states), np.float32)
         narrow = np.empty(states.shape, np.uint8)

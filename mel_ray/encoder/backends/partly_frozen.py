@@ -7,8 +7,8 @@ from cachetools import LRUCache
 from torch import Tensor
 
 from mel_ray.encoder.backends.int8 import Int8Backend
-from mel_ray.encoder.backends.products import Library
 from mel_ray.encoder.backends.torch import TorchBackend
+from mel_ray.int8.products import Library
 
 _CACHED_BYTES = 512 << 20
 

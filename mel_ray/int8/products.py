@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mel_ray.encoder.backends.avx2 import packed_product, smallest_scales
+from mel_ray.int8.avx2 import packed_product, smallest_scales
 from mel_ray.ragged import Floats
 
 Bytes = NDArray[np.uint8]

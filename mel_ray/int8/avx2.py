@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mel_ray.compiled import compiled_in_place
-from mel_ray.encoder.backends.simd import LANES, add_byte_products, add_shorts, from_integers, full, load, store
+from mel_ray.int8.simd import LANES, add_byte_products, add_shorts, from_integers, full, load, store
 from mel_ray.ragged import Floats
 
 # So many rows stay in the cache while all weights pass.
