@@ -24,7 +24,8 @@ def measured(*command) -> Cost:
     process = psutil.Popen(list(map(str, command)))
     while True:
         try:
-            if process.wait(1):
+            # Reading the memory of a dozen processes takes CPU time from them, so a long command is asked less often.
+            if process.wait(min(5, max(1, (time.perf_counter() - started) / 10))):
                 raise SystemExit(f"Failed: {' '.join(map(str, command))}")
             return Cost(time.perf_counter() - started, peak / 2**30)
         except psutil.TimeoutExpired:

@@ -1,12 +1,12 @@
-"""A million mentions, and ten million synthetic entities: python -m benchmarks.scale DATA [--only NAME]"""
+"""A million mentions, and the search of few and many shards: python -m benchmarks.scale DATA [--only NAME]"""
 
 import sys
-import tempfile
-import time
-from itertools import cycle, islice
+import timeit
+from collections.abc import Callable
+from functools import partial
+from itertools import compress, cycle, islice
 from pathlib import Path
 
-import faiss
 import numpy as np
 import pyarrow.parquet as pq
 import typer
@@ -15,22 +15,23 @@ from benchmarks import synthetic
 from benchmarks.commands import measured, mel_ray
 from benchmarks.speed import wikidata_index
 from mel_ray import Linker
-from mel_ray.candidates.retrievers import term_queries
+from mel_ray.candidates.retrievers import TOP_K, term_queries
 from mel_ray.candidates.surfaces import Surface
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.manifest import SHARDS
 from mel_ray.index.shard import VectorQuery
 from mel_ray.index.sharded import ShardedIndex
-from mel_ray.index.vectors.quantised import Codes, Vectors, as_vectors, in_blocks
-from mel_ray.index.vectors.search import VectorSearch
-from mel_ray.index.vectors.writer import RECALL_AT, write_index
+from mel_ray.index.vectors.quantised import Vectors, as_vectors
+from mel_ray.index.vectors.search import RECALL_AT
+from mel_ray.index.vectors.writer import exact_nearest, nearest_of, recall_of
 from mel_ray.names.name_model import Spelling
+from mel_ray.process import use_threads
 from mel_ray.settings import LinkOptions
 from mel_ray.storage.location import Location
 from recipes.workspace import DEFAULT_WORK, Workspace, markdown, write_lines
 
-_QUERIES, _RECALL_QUERIES = 1000, 100
-_ROWS_PER_SEARCH = 32
+_QUERIES, _RECALL_QUERIES = 1000, 200
+_SHARDS = 2, 32
 
 
 def _repeated(space: Workspace, wanted: int) -> dict:
@@ -52,101 +53,71 @@ def mentions(space: Workspace) -> None:
 
 
 def recall(index: IndexVersion, kind: str, queries: Vectors) -> float:
-    """Of the 100 nearest vectors in all shards. One that ties with the hundredth counts as found."""
-    found, exact = [], []
-    for entry in index.shards:
-        folder = (index.place / SHARDS / entry.name).on_this_node()
-        codes = np.asarray(np.load(folder / f"{kind}.npy", mmap_mode="r"))
-        search = VectorSearch(folder / f"{kind}.faiss", codes, entry.search[kind].params)
-        found.append(np.sort(search.search(queries, RECALL_AT)[1])[:, -RECALL_AT:])
-        exact += (faiss.knn(queries, block, RECALL_AT, faiss.METRIC_INNER_PRODUCT)[0] for block in in_blocks(codes))
-    cut = np.sort(np.hstack(exact))[:, -RECALL_AT, None] - 1e-5
-    return float(np.minimum((np.hstack(found) >= cut).sum(1), RECALL_AT).mean() / RECALL_AT)
+    """Of the 100 nearest vectors in all shards, against exact search."""
+    codes = [np.load(Path(index.place.path, SHARDS, entry.name, f"{kind}.npy"), "r") for entry in index.shards]
+    nearest = nearest_of([exact_nearest(own, queries) for own in codes], list(map(len, codes)))
+    return recall_of(index.open_shared(())[kind].search(queries, RECALL_AT), nearest)
 
 
-def _at_size(codes: Codes, queries: Vectors) -> dict:
-    with tempfile.TemporaryDirectory() as folder:
-        entry = write_index(codes, file := Path(folder, "index"), compressed=True)
-        search, threads = VectorSearch(file, codes, entry.params), faiss.omp_get_max_threads()
-        faiss.omp_set_num_threads(1)
-        milliseconds = _milliseconds(lambda: search.search(queries, _ROWS_PER_SEARCH), len(queries))
-        faiss.omp_set_num_threads(threads)
-    return {"vectors": len(codes), "ms": milliseconds}
+def _milliseconds(search: Callable[[], object], queries: int) -> float:
+    """For one query, once the pages that it needs are in memory."""
+    search()
+    return 1000 * min(timeit.repeat(search, number=1, repeat=3)) / queries
 
 
-def _real(space: Workspace) -> dict:
-    """Real mentions among real vectors, which cluster less kindly than drawn ones: all of them, and a tenth."""
-    place, rows = wikidata_index(space), {}
-    index, linker = IndexVersion.current(Location.of(place)), Linker.load(place)
-    texts = sorted({one.surface(mention) for one in space.documents("wikipedia", "test") for mention in one.mentions})
-    texts = texts[:: len(texts) // _QUERIES]
-    for kind, vectors in (
-        ("names", linker.encoder.names(texts)),
-        ("spellings", linker.name_model.encode(list(map(Spelling.of, texts)))),
-    ):
-        queries = as_vectors(vectors[vectors.any(1)])
-        codes = np.concatenate([np.load(place / SHARDS / entry.name / f"{kind}.npy") for entry in index.shards])
-        sizes = [_at_size(some, queries) for some in (codes[::10].copy(), codes)]
-        rows[kind] = {"recall@100": recall(index, kind, queries)} | {
-            f"ms in {one['vectors']:,}": one["ms"] for one in sizes
-        }
-    return rows
+def _searched(place: Path, texts: list[str], vectors: dict[str, Vectors]) -> dict:
+    """All the searches that `link` makes for a name, on one core."""
+    index = IndexVersion.current(Location.of(place))
+    recalls = {
+        f"recall@100, {kind}": recall(index, kind, own[:: len(own) // _RECALL_QUERIES]) if index.manifest.shared else ""
+        for kind, own in vectors.items()
+    }
+    sharded, surfaces = ShardedIndex.mapped(index), list(map(Surface.of, texts))
+    ks = {"names": LinkOptions().dense_k, "spellings": TOP_K["spelling"]}
+    use_threads(1)
+    by_vectors = _milliseconds(
+        lambda: sharded.search([VectorQuery(kind, own, ks[kind]) for kind, own in vectors.items()]), len(texts)
+    )
+    by_terms = _milliseconds(lambda: sharded.search(list(term_queries(sharded, surfaces).values())), len(texts))
+    return recalls | {"ms by vectors": by_vectors, "ms by terms": by_terms, "ms in all": by_vectors + by_terms}
+
+
+def _print(rows: dict[int, dict]) -> None:
+    print(markdown(["shards", *rows[max(rows)]], [[shards, *row.values()] for shards, row in rows.items()]))
 
 
 def real(space: Workspace) -> None:
-    rows = space.result("scale/real", lambda: _real(space))
-    print(markdown(["real vectors", *rows["names"]], [[kind, *row.values()] for kind, row in rows.items()]))
+    """Real mentions among real vectors, which cluster less kindly than drawn ones."""
+    linker = Linker.load(wikidata_index(space))
+    texts = sorted({one.surface(mention) for one in space.documents("wikipedia", "test") for mention in one.mentions})
+    names, spellings = linker.encoder.names, lambda own: linker.name_model.encode(list(map(Spelling.of, own)))
+    texts = texts[:: len(texts) // _QUERIES]
+    texts = list(compress(texts, names(texts).any(1) & spellings(texts).any(1)))
+    vectors = {"names": as_vectors(names(texts)), "spellings": as_vectors(spellings(texts))}
+    places = {1: wikidata_index(space), 16: Path(space.index("wikidata", "minilm", shards="16").place.path)}
+    _print({n: space.result(f"scale/real-{n}", lambda: _searched(at, texts, vectors)) for n, at in places.items()})
 
 
-def _milliseconds(search, queries: int = _QUERIES) -> float:
-    """For one query, on one thread, once the pages that it needs are in memory."""
-    search()
-    started = time.perf_counter()
-    search()
-    return 1000 * (time.perf_counter() - started) / queries
-
-
-def _searched(place: Path) -> dict:
-    index, rng = IndexVersion.current(Location.of(place)), np.random.default_rng(2**31)
-    sharded, vectors = ShardedIndex.mapped(index), synthetic.vectors("names", _QUERIES, rng)
-    surfaces = list(map(Surface.of, synthetic.names(_QUERIES, rng)))
-    found = recall(index, "names", vectors[:_RECALL_QUERIES])
-    faiss.omp_set_num_threads(1)
-    return {
-        "disk GiB": sum(index.shard_bytes()) / 2**30,
-        "recall@100": found,
-        "dense ms": _milliseconds(lambda: sharded.search([VectorQuery("names", vectors, LinkOptions().dense_k)])),
-        "names ms": _milliseconds(lambda: sharded.search(list(term_queries(sharded, surfaces).values()))),
-    }
-
-
-def _synthetic(space: Workspace, count: int) -> dict:
-    folder, script = space.work / "scale" / f"entities-{count}", (sys.executable, "-m", "benchmarks.synthetic")
-    built = space.result(f"scale/build-{count}", lambda: measured(*script, count, folder)._asdict())
+def synthetic_entities(space: Workspace, count: int) -> None:
+    folder, rng = space.work / "scale" / f"entities-{count}", np.random.default_rng(2**31)
+    script = sys.executable, "-m", "benchmarks.synthetic", count, folder, *_SHARDS
+    print("Building both:", space.result(f"scale/build-{count}", lambda: measured(*script)._asdict()))
+    texts = synthetic.names(_QUERIES, rng)
+    vectors = {kind: synthetic.vectors(kind, _QUERIES, rng) for kind in ("names", "spellings")}
     queries = synthetic.documents(folder / "queries.jsonl", 2 * _QUERIES)
-    linked = space.result(
-        f"scale/link-{count}",
-        lambda: mel_ray(
-            "link", queries, "--index", folder / "index", "--out", folder / "links", "--overwrite"
-        )._asdict(),
-    )
-    searched = space.result(f"scale/search-{count}", lambda: _searched(folder / "index"))
-    return {
-        "build seconds": built["seconds"],
-        "build GiB": built["peak_gib"],
-        "link GiB": linked["peak_gib"],
-    } | searched
+
+    def measure(index: Path) -> dict:
+        linked = mel_ray("link", queries, "--index", index, "--out", folder / "links", "--overwrite")
+        size = sum(file.stat().st_size for file in index.rglob("*")) / 2**30
+        return _searched(index, texts, vectors) | {"disk GiB": size, "link GiB": linked.peak_gib}
+
+    _print({n: space.result(f"scale/search-{count}-{n}", lambda: measure(folder / f"index-{n}")) for n in _SHARDS})
 
 
-def entities(space: Workspace) -> None:
-    rows = {count: _synthetic(space, count) for count in (1_000_000, 10_000_000)}
-    print(markdown(["entities", *rows[1_000_000]], [[count, *row.values()] for count, row in rows.items()]))
-
-
-def main(data: Path, work: Path = DEFAULT_WORK, only: list[str] | None = None) -> None:
-    for experiment in (mentions, real, entities):
-        if not only or experiment.__name__ in only:
-            experiment(Workspace(data, work))
+def main(data: Path, work: Path = DEFAULT_WORK, only: list[str] | None = None, entities: int = 10_000_000) -> None:
+    experiments = {"mentions": mentions, "real": real, "entities": partial(synthetic_entities, count=entities)}
+    for name in only or experiments:
+        experiments[name](Workspace(data, work))
 
 
 if __name__ == "__main__":

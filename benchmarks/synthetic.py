@@ -1,4 +1,4 @@
-"""The index job on made-up names, with drawn vectors for encoded ones: python -m benchmarks.synthetic N OUT"""
+"""Indexes of made-up names, with drawn vectors for encoded ones: python -m benchmarks.synthetic N OUT SHARDS..."""
 
 from contextlib import ExitStack
 from functools import cache, partial
@@ -16,11 +16,11 @@ from mel_ray.hashes import text_hash
 from mel_ray.index.chunks import read_table
 from mel_ray.index.vectors.quantised import Vectors, cache_file, ensure_codes
 from mel_ray.jobs.index import IndexBuild
+from mel_ray.jobs.shards import prepare_chunks
 from mel_ray.settings import FAST_MODEL, IndexSettings
 from mel_ray.storage.location import Location
 from recipes.workspace import write_lines
 
-SHARDS = 8
 _DIMENSIONS = {"names": 384, "spellings": 128}
 # Few enough clusters that a shard of the smaller index holds a query's hundred neighbours in one of them.
 _CLUSTERS, _DIRECTIONS, _A_FILE = 256, 32, 250_000
@@ -57,12 +57,11 @@ def documents(file: Path, count: int) -> Path:
 
 def _draw(table: Location, cache: Location) -> tuple[Location, dict[str, Location]]:
     count, rng = len(read_table(table)), np.random.default_rng(abs(text_hash(table.name)))
-    drawn = {kind: vectors(kind, count, rng) for kind in _DIMENSIONS}
+    files = {kind: cache_file(cache, kind, [table.name]) for kind in (*_DIMENSIONS, "entities")}
+    for kind in _DIMENSIONS:
+        ensure_codes(files[kind], lambda: torch.from_numpy(vectors(kind, count, rng)))
     # No entity is more than its name, so none has a vector of its text.
-    drawn["entities"] = drawn["names"][:0]
-    files = {kind: cache_file(cache, kind, [table.name]) for kind in drawn}
-    for kind, file in files.items():
-        ensure_codes(file, partial(torch.from_numpy, drawn[kind]))
+    ensure_codes(files["entities"], lambda: torch.zeros(0, _DIMENSIONS["names"]))
     return table, files
 
 
@@ -73,18 +72,24 @@ class _Drawing(RayExecutor):
         return super().map_with_model(items, partial(partial, _draw, cache=self.cache), **options)
 
 
-def main(count: int, out: Path) -> None:
+def main(count: int, out: Path, shards: list[int]) -> None:
+    """All the indexes have the same entities and vectors."""
     (folder := out / "entities").mkdir(parents=True, exist_ok=True)
     for first in range(0, count, _A_FILE):
         ids = np.arange(first, min(first + _A_FILE, count))
         table = pa.table({"id": ids, "name": names(len(ids), np.random.default_rng(first))})
         pq.write_table(table, folder / f"{first:09d}.parquet")
-    settings = IndexSettings(entities=str(folder), out=str(out / "index"), model=FAST_MODEL, shards=SHARDS)
+    settings = [
+        IndexSettings(entities=str(folder), out=str(out / f"index-{own}"), model=FAST_MODEL, shards=own)
+        for own in shards
+    ]
     with ExitStack() as cleanup:
-        executor = _Drawing(plan_for(settings), cleanup)
-        executor.cache = Location.of(out / "vectors")
+        executor, builds = _Drawing(plan_for(settings[0]), cleanup), list(map(IndexBuild, settings))
+        executor.cache = Location.of(out / "work")
         cleanup.callback(executor.cache.delete)
-        IndexBuild(settings).run(executor)
+        chunks = prepare_chunks(executor, builds[0].entities, executor.cache)
+        for build in builds:
+            build.run(executor, chunks)
 
 
 if __name__ == "__main__":

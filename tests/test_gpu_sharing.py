@@ -65,7 +65,7 @@ def test_each_file_of_vectors_is_held_once_until_the_budget_is_spent(tmp_path):
     for file in files:
         np.save(file, np.ones((100, 8), np.int8))
     indexes = gpu.GpuIndexes(budget=2.5 * 1600, empty=faiss.IndexFlatIP)
-    held = [indexes.of(file) for file in (files[0], *files)]
+    held = [indexes.of((file,)) for file in (files[0], *files)]
     assert held[0] is held[1] and held[2].ntotal == 100 and held[3] is None
 
 

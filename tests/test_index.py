@@ -10,14 +10,14 @@ from mel_ray import Linker, MelRayError
 from mel_ray.clustering.nil import NilName, cluster
 from mel_ray.index.build import default_shards
 from mel_ray.index.postings import offer
-from mel_ray.index.shard import Hits
+from mel_ray.index.shard import Hits, VectorQuery
 from mel_ray.index.sharded import merge_hits
-from mel_ray.index.vectors.quantised import dequantise, quantise
+from mel_ray.index.vectors.quantised import as_vectors, dequantise, quantise
 from mel_ray.index.vectors.search import VectorSearch
 from mel_ray.index.vectors.writer import write_index
 from mel_ray.jobs import shards as shard_stages
 from mel_ray.model.folder import Model
-from mel_ray.names.name_model import NameModel
+from mel_ray.names.name_model import NameModel, Spelling
 from mel_ray.records.links import SOURCE_BITS
 from tests import samples
 from tests.conftest import build_index
@@ -54,7 +54,7 @@ def test_compressed_search_has_the_recall_that_it_reports(tmp_path, clusters, sp
     points = centres[rng.integers(clusters, size=6100)] + spread * rng.normal(size=(6100, 64))
     codes, queries = quantise(points[100:].astype(np.float32)), dequantise(quantise(points[:100].astype(np.float32)))
     about = write_index(codes, tmp_path / "index", compressed=True)
-    rows, _ = VectorSearch(tmp_path / "index", codes, about.params).search(queries, 100)
+    rows = VectorSearch(tmp_path / "index", about.params, ()).search(queries, 100)
     exact = np.argsort(-queries @ dequantise(codes).T)[:, :100]
     recall = np.mean([np.isin(wanted, found).mean() for wanted, found in zip(exact, rows, strict=True)])
     assert about.type.startswith("IVF") and recall >= 0.95 and recall == pytest.approx(about.recall_at_100, abs=0.03)
@@ -189,3 +189,32 @@ def test_compressed_search_links_as_exact_search_does(tmp_path, tiny_model):
 def test_default_shards_grow_slowly_and_fit_the_node_that_builds_them():
     assert default_shards(288_000, 420_000, 16 << 30) == 1 and default_shards(10**7, 10**7, 512 << 30) == 4
     assert default_shards(10**8, 146 * 10**6, float("inf")) < 20 < default_shards(10**8, 146 * 10**6, 16 << 30)
+
+
+@pytest.mark.parametrize("shards", [2, 7])
+def test_shards_share_one_search_that_outlives_updates_and_the_cache(cli, tmp_path, tiny_model, shards):
+    places, cache = samples.made_up_places(2400), str(tmp_path / "cache")
+    documents = samples.made_up_documents(places, 100, lang="ru")
+    exact = Linker.load(build_index(tmp_path / "exact", places, tiny_model)).link(documents)
+    for name in ("built", "copied"):
+        index = build_index(tmp_path / name, places, tiny_model, search="compressed", shards=shards, vector_cache=cache)
+        assert sorted(file.name for file in index.glob("shards/*/*.faiss")) == ["names.faiss", "spellings.faiss"]
+        assert not list(index.glob("shards/*/parts"))
+        links = Linker.load(index).link(documents)
+        assert len(set(samples.answers(exact)) - set(samples.answers(links))) <= 0.02 * len(exact)
+
+    def nearest(names):
+        linker = Linker.load(index)
+        vectors = as_vectors(linker.name_model.encode(list(map(Spelling.of, names))))
+        (hits,) = linker.index.search([VectorQuery("spellings", vectors, 3)])
+        return linker.index.rows_of(hits.entities[:, 0], ["name"])["name"].to_pylist()
+
+    names = [place["name"] for place in places[::40]]
+    assert nearest(names) == names
+    (tmp_path / "gone.txt").write_text(places[-1]["id"])
+    cli("update", index, "--remove", tmp_path / "gone.txt")
+    for new in ("Quixwell Harbour", "Yewjax Cross"):
+        cli("update", index, "--add", write_lines(tmp_path / "new.jsonl", [{"id": new, "name": new}]))
+        assert nearest(names := [*names, new]) == names
+    assert nearest([places[-1]["name"]]) != [places[-1]["name"]]
+    assert len(Linker.load(index).index.version.shards) == shards + 1

@@ -22,7 +22,7 @@ def check_faiss(folder: Path) -> str:
     np.save(
         folder / "vectors.npy", codes := quantise(np.random.default_rng(0).standard_normal((5000, 128), np.float32))
     )
-    if (index := gpu.index_of(folder / "vectors.npy")) is None:
+    if (index := gpu.index_of((folder / "vectors.npy",))) is None:
         raise MelRayError("FAISS sees no GPU, so the CPU searches. Install faiss-gpu, and not faiss-cpu beside it.")
     if index.search(dequantise(codes[:50]), 1)[1].ravel().tolist() != list(range(50)):
         raise MelRayError("FAISS finds wrong neighbours on the GPU. Check that its CUDA build suits the driver.")

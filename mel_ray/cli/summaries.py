@@ -40,7 +40,7 @@ def _of_entities(index: "IndexVersion", compared: Iterable[str] = ()) -> None:
 
 
 def of_index(index: "IndexVersion") -> None:
-    searches = [search for shard in index.shards for search in shard.search.values()]
+    searches = [search for entry in index.manifest.folders() for search in entry.search.values()]
     recall = min(search.recall_at_100 for search in searches)
     kind = (
         f"compressed search, recall@100 {recall:.3f}" if any(search.probes for search in searches) else "exact search"

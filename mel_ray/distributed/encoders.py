@@ -46,11 +46,11 @@ class EncoderServer:
     def states(self, folder: Path, precision: Precision, windows: Sequence[Window], layers: int) -> Floats:
         return _loaded(folder, precision).token_states(windows, layers).cpu().numpy()
 
-    def holds(self, file: Path) -> bool:
-        return gpu.index_of(file) is not None
+    def holds(self, files: gpu.Files) -> bool:
+        return gpu.index_of(files) is not None
 
-    def nearest(self, file: Path, queries: Floats, k: int) -> Ints | None:
-        return None if (index := gpu.index_of(file)) is None else index.search(queries, k)[1]
+    def nearest(self, files: gpu.Files, queries: Floats, k: int) -> Ints | None:
+        return None if (index := gpu.index_of(files)) is None else index.search(queries, k)[1]
 
 
 class ServedEncoder(Encoder):
@@ -77,16 +77,16 @@ class ServedVectors:
     """Stands in for a FAISS index. The worker scores the rows itself, so no distances come back."""
 
     server: Any
-    file: Path
+    files: gpu.Files
 
     @classmethod
-    def of(cls, servers: Callable[[], Sequence[Any]], file: Path) -> "ServedVectors | None":
-        server = servers()[text_hash(str(file)) % len(servers())]
-        return cls(server, file) if answer(server.holds.remote(file)) else None
+    def of(cls, servers: Callable[[], Sequence[Any]], files: gpu.Files) -> "ServedVectors | None":
+        server = servers()[text_hash(str(files)) % len(servers())]
+        return cls(server, files) if answer(server.holds.remote(files)) else None
 
-    def search(self, queries: Floats, k: int, params: None) -> tuple[None, Ints]:
-        if (rows := answer(self.server.nearest.remote(self.file, queries, k))) is None:
-            raise MelRayError(f"A restarted GPU has no room for {self.file}. Run the same command again.")
+    def search(self, queries: Floats, k: int) -> tuple[None, Ints]:
+        if (rows := answer(self.server.nearest.remote(self.files, queries, k))) is None:
+            raise MelRayError(f"A restarted GPU has no room for {self.files[0]}. Run the same command again.")
         return None, rows
 
 

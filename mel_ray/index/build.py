@@ -12,6 +12,7 @@ from mel_ray.errors import MelRayError
 from mel_ray.index.chunks import EntityChunk, read_table
 from mel_ray.index.manifest import SHARDS
 from mel_ray.index.shard_writer import BYTES_PER_ENTITY, ShardPlan, Slice
+from mel_ray.index.vectors.writer import MIN_TO_COMPRESS
 from mel_ray.io.raw import Reject, check_reject_budget
 from mel_ray.ragged import offsets_of
 from mel_ray.settings import Search
@@ -49,7 +50,7 @@ def wants_compression(search: Search, vectors: int) -> bool:
 
 
 def default_shards(entities: int, vectors: int, node_memory: float) -> int:
-    """Every query meets every shard, so their number grows slowly, as long as a node can build one."""
+    """Terms are looked up in every shard, so their number grows slowly, as long as a node can build one."""
     by_memory = entities * BYTES_PER_ENTITY / (_MEMORY_TO_BUILD * min(node_memory, _MAX_ASSUMED_MEMORY))
     return math.ceil(max(math.sqrt(vectors / _VECTORS_IN_ONE_SHARD), by_memory))
 
@@ -63,11 +64,13 @@ def plan_shards(
     node_memory: float,
     search: Search,
     by_context: bool,
+    may_share: bool,
 ) -> list[ShardPlan]:
     """Shards take equal runs of the entities, so their numbers do not depend on how many shards there are."""
     firsts, vectors = offsets_of([len(chunk.ids) for chunk in chunks]), sum(chunk.vectors for chunk in chunks)
     count = shards or default_shards(int(firsts[-1]), vectors, node_memory)
     compressed = wants_compression(search, vectors)
+    shared = may_share and compressed and count > 1 and firsts[-1] >= MIN_TO_COMPRESS
     searched = ["spellings", "names", *(["entities"] if by_context else [])]
     build, plans = uuid.uuid4().hex[:12], []
     for number, (start, end) in enumerate(
@@ -79,5 +82,7 @@ def plan_shards(
             if first < end and after > start
         ]
         folder = index / SHARDS / f"{build}-{number:04d}"
-        plans.append(ShardPlan(folder=folder, slices=slices, compressed=compressed, searched=searched))
+        plans.append(
+            ShardPlan(folder=folder, slices=slices, compressed=compressed, searched=searched, shared=bool(shared))
+        )
     return plans

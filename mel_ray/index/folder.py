@@ -1,12 +1,15 @@
 """An index on disk: immutable shards and a model, listed by a manifest that is swapped last."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from mel_ray.index.manifest import MODELS, REMOVED, SHARDS, IndexManifest, ShardEntry
+from mel_ray.index.manifest import MODELS, REMOVED, SHARDS, IndexManifest, ShardEntry, SharedSearch
 from mel_ray.index.shard import Shard
+from mel_ray.index.vectors.search import VectorSearch
 from mel_ray.model.folder import Model
 from mel_ray.model.manifest import ModelManifest
 from mel_ray.names.name_model import DIMENSIONS
@@ -45,14 +48,14 @@ class IndexVersion:
     def shard_bytes(self) -> list[int]:
         return [sum(entry.files.values()) for entry in self.shards]
 
-    def _check_shard(self, entry: ShardEntry) -> Location:
+    def _checked(self, entry: ShardEntry | SharedSearch) -> Location:
         folder = self.place / SHARDS / entry.name
         check_files(folder, entry.files, "mel-ray index")
         return folder
 
     def check(self) -> None:
-        for entry in self.shards:
-            self._check_shard(entry)
+        for entry in self.manifest.folders():
+            self._checked(entry)
         model = ModelManifest.read(self.model_place)
         check_files(self.model_place / model.folder, model.files, "mel-ray index")
 
@@ -63,4 +66,14 @@ class IndexVersion:
 
     def open_shard(self, number: int) -> Shard:
         entry = self.shards[number]
-        return Shard(self._check_shard(entry).on_this_node(), entry, self.removed_rows(number))
+        return Shard(self._checked(entry).on_this_node(), entry, self.removed_rows(number))
+
+    def open_shared(self, shard_folders: Sequence[Path]) -> dict[str, VectorSearch]:
+        """By kind. With the shards' folders on this node, a GPU can search their vectors instead."""
+        if (shared := self.manifest.shared) is None:
+            return {}
+        folder, own = self._checked(shared).on_this_node(), shard_folders[: shared.shards]
+        return {
+            kind: VectorSearch(folder / f"{kind}.faiss", search.params, tuple(one / f"{kind}.npy" for one in own))
+            for kind, search in shared.search.items()
+        }

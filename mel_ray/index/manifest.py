@@ -37,11 +37,26 @@ class ShardEntry(Stored):
     entities: int
     names: int
     search: dict[str, ExactSearch | CompressedSearch]
-    """By the kind of vector."""
+    """By the kind of vector. It is empty where the shard has a shared search."""
     files: dict[str, int]
     """Their sizes."""
     removed: str | None = None
     """The file that lists the rows which updates took out."""
+
+
+class SharedSearch(Stored):
+    """One index over the vectors of the first few shards."""
+
+    name: str
+    """Of its folder, which lies beside theirs."""
+    vectors: dict[str, list[int]]
+    """By kind: how many each of those shards has."""
+    search: dict[str, CompressedSearch]
+    files: dict[str, int]
+
+    @property
+    def shards(self) -> int:
+        return len(self.vectors["spellings"])
 
 
 class BuildSettings(Stored):
@@ -56,6 +71,7 @@ class BuiltShards(Stored):
     entities: int
     rejected: int
     shards: list[ShardEntry]
+    shared: SharedSearch | None = None
     columns: list[str] = []
     """All that the inputs had."""
     further: list[str] | None = None
@@ -63,6 +79,10 @@ class BuiltShards(Stored):
     sizes: list[tuple[str, int]] = []
     """How many entities each input gave, in their order."""
     unreadable_popularities: int = 0
+
+    def folders(self) -> list[ShardEntry | SharedSearch]:
+        """Those in `SHARDS`."""
+        return [*self.shards, *filter(None, [self.shared])]
 
 
 def _with_defaults(fields: dict[str, Any]) -> dict[str, Any]:
@@ -95,7 +115,7 @@ class IndexManifest(Manifest, BuiltShards):
 
     def paths(self) -> list[str]:
         """All that it lists, relative to the folder."""
-        shards = [f"{SHARDS}/{entry.name}" for entry in self.shards]
+        shards = [f"{SHARDS}/{entry.name}" for entry in self.folders()]
         removed = [f"{REMOVED}/{entry.removed}" for entry in self.shards if entry.removed]
         reports = [name for name, count in ((REJECTS, self.rejected), (DUPLICATES, self.duplicates)) if count]
         return [*shards, *removed, f"{MODELS}/{self.model}", *reports]

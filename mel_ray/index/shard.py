@@ -40,6 +40,12 @@ class Hits(NamedTuple):
     def empty(cls, queries: int, k: int) -> "Hits":
         return cls(np.full((queries, k), -1, np.int64), np.full((queries, k), NO_SCORE, np.float32))
 
+    @classmethod
+    def best_of(cls, entities: Ints, scores: Floats, k: int) -> "Hits":
+        """From a row of candidates for each query, which may repeat an entity or have -1."""
+        _offer_all(entities, scores, hits := cls.empty(len(entities), k))
+        return hits
+
 
 @dataclass(frozen=True, kw_only=True)
 class SurfaceArrays:
@@ -74,18 +80,18 @@ class VectorQuery(NamedTuple):
     vectors: Vectors
     k: int
 
+    def rows_wanted(self, removed: int) -> int:
+        """More than k, since an entity has several vectors, namesakes tie, and some may have been removed."""
+        return 2 * self.k + _TIES + min(removed, self.k)
+
 
 @compiled
-def _best_entities_of_vectors(
-    rows: Ints, cosines: Floats, vector_entities: NDArray[np.int32], boosts: Floats, hits: Hits
-) -> None:
-    for query in range(len(rows)):
-        for position in range(rows.shape[1]):
-            # A zero vector stands for text that the model cannot encode.
-            if rows[query, position] >= 0 and cosines[query, position] != 0:
-                entity = vector_entities[rows[query, position]]
-                if boosts[entity] >= 0:
-                    offer(hits.entities[query], hits.scores[query], entity, cosines[query, position] + boosts[entity])
+def _offer_all(entities: Ints, scores: Floats, hits: Hits) -> None:
+    for query in range(len(entities)):
+        best, highest = hits.entities[query], hits.scores[query]
+        for position in range(entities.shape[1]):
+            if entities[query, position] >= 0 and scores[query, position] >= highest[-1]:
+                offer(best, highest, entities[query, position], scores[query, position])
 
 
 def _mapped(file: Path) -> pa.Buffer:
@@ -101,11 +107,12 @@ def _mapped_array(file: Path) -> NDArray[Any]:
 
 class Shard:
     def __init__(self, folder: Path, entry: ShardEntry, removed: Ints) -> None:
+        self.folder = folder
         self.arrays = {file.stem: _mapped_array(file) for file in folder.glob("*.npy")}
         self.table = with_all_columns(pa.ipc.open_file(_mapped(folder / ENTITIES)).read_all())
         self._postings = Postings(*(self.arrays[f"postings_{key}"] for key in Postings._fields))
         self._searches = {
-            kind: VectorSearch(folder / f"{kind}.faiss", self.arrays[kind], search.params)
+            kind: VectorSearch(folder / f"{kind}.faiss", search.params, (folder / f"{kind}.npy",))
             for kind, search in entry.search.items()
         }
         self._boosts = np.minimum(
@@ -122,6 +129,9 @@ class Shard:
         rows = self.find(id_hashes)
         self._boosts[rows[rows >= 0]] = -1
         self._removed += int((rows >= 0).sum())
+
+    def removed(self) -> int:
+        return self._removed
 
     def count(self, terms: Ints) -> Ints:
         return self._postings.locate(terms)[1]
@@ -175,14 +185,20 @@ class Shard:
         return hits
 
     def _by_vectors(self, query: VectorQuery) -> Hits:
-        # More than k, since an entity has several vectors, namesakes tie, and some may have been removed.
-        wanted = 2 * query.k + _TIES + min(self._removed, query.k)
-        rows, cosines = self._searches[query.kind].search(query.vectors, wanted)
-        of_entities = query.kind == "entities"
-        vector_entities = np.arange(len(self.table), dtype=np.int32) if of_entities else self.arrays["vector_entities"]
-        hits = Hits.empty(len(rows), query.k)
-        _best_entities_of_vectors(rows, cosines, vector_entities, self._boosts, hits)
-        return hits
+        if not self._searches:
+            return Hits.empty(len(query.vectors), query.k)
+        rows = self._searches[query.kind].search(query.vectors, query.rows_wanted(self._removed))
+        entities, scores, found = np.full(rows.shape, -1), np.zeros(rows.shape, np.float32), rows >= 0
+        entities[found], scores[found] = self.rescore(rows[found], found.nonzero()[0], query)
+        return Hits.best_of(entities, scores, query.k)
+
+    def rescore(self, rows: Ints, queries: Ints, query: VectorQuery) -> tuple[Ints, Floats]:
+        """For pairs of a vector's row and a query: the entity, or -1 if it is no hit, and its exact score."""
+        cosines = best_cosines(query.vectors, queries, self.arrays[query.kind], rows, rows + 1)
+        entities = rows if query.kind == "entities" else self.arrays["vector_entities"][rows].astype(np.int64)
+        boosts = self._boosts[entities]
+        # A zero vector stands for text that the model cannot encode.
+        return np.where((cosines != 0) & (boosts >= 0), entities, -1), cosines + boosts
 
     def compare(self, rows: Ints, queries: Ints, surfaces: SurfaceArrays) -> Floats:
         arrays = self.arrays

@@ -1,7 +1,7 @@
 """Building one shard: an immutable folder of flat arrays and FAISS indexes."""
 
 import tempfile
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,11 +53,23 @@ class ShardPlan:
     compressed: bool
     searched: Sequence[str]
     """The kinds of vector that get a FAISS index."""
+    shared: bool
+    """Whether that is one index for all shards, and not its own."""
+
+    def read(self) -> tuple[pa.Table, Iterator[tuple[str, Codes]]]:
+        """The codes are joined one kind at a time, to spare memory."""
+        tables, codes = zip(*(piece.read("entities" in self.searched) for piece in self.slices), strict=True)
+        joined = ((kind, np.concatenate([of_slice.pop(kind) for of_slice in codes])) for kind in list(codes[0]))
+        return pa.concat_tables(tables), joined
+
+    @property
+    def entities(self) -> int:
+        return sum(piece.end - piece.start for piece in self.slices)
 
     @property
     def memory(self) -> int:
         """About the most that building it takes, for entities with a few names each."""
-        return _BYTES_PER_PROCESS + BYTES_PER_ENTITY * sum(piece.end - piece.start for piece in self.slices)
+        return _BYTES_PER_PROCESS + BYTES_PER_ENTITY * self.entities
 
 
 def _name_arrays(table: pa.Table) -> dict[str, NDArray[Any]]:
@@ -97,11 +109,9 @@ class ShardContent(NamedTuple):
 
 
 def _content(plan: ShardPlan) -> ShardContent:
-    tables, codes = zip(*(piece.read("entities" in plan.searched) for piece in plan.slices), strict=True)
-    table = pa.concat_tables(tables)
+    table, codes = plan.read()
     arrays = _name_arrays(table) | {"entity_vectors": offsets_of(pc.list_value_length(table["main_names"]).to_numpy())}
-    joined = ((kind, np.concatenate([of_slice.pop(kind) for of_slice in codes])) for kind in list(codes[0]))
-    return ShardContent(table.drop_columns(["forms", "main_names", "value_terms"]), arrays, joined)
+    return ShardContent(table.drop_columns(["forms", "main_names", "value_terms"]), arrays, codes)
 
 
 def _write_files(
@@ -139,4 +149,4 @@ def store_shard(content: ShardContent, folder: Location, compressed: bool, searc
 
 
 def write_shard(plan: ShardPlan) -> ShardEntry:
-    return store_shard(_content(plan), plan.folder, plan.compressed, plan.searched)
+    return store_shard(_content(plan), plan.folder, plan.compressed, () if plan.shared else plan.searched)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
@@ -57,14 +58,21 @@ def merge_hits(shard_hits: Sequence[Hits], firsts: Sequence[int]) -> Hits:
     entities = np.hstack(
         [np.where(hits.entities < 0, -1, hits.entities + first) for hits, first in zip(shard_hits, firsts, strict=True)]
     )
-    scores = np.hstack([hits.scores for hits in shard_hits])
-    # Stable, so that a tie goes to the earlier entity, as it does within a shard.
-    best = np.argsort(-scores, axis=1, kind="stable")[:, : shard_hits[0].scores.shape[1]]
-    return Hits(np.take_along_axis(entities, best, 1), np.take_along_axis(scores, best, 1))
+    return Hits.best_of(entities, np.hstack([hits.scores for hits in shard_hits]), shard_hits[0].scores.shape[1])
+
+
+def _split(numbers: Ints, firsts: Ints) -> list[tuple[Ints, Ints]]:
+    """For each run between two of `firsts`, the positions in `numbers` that it holds, and its rows for them."""
+    runs = np.searchsorted(firsts, numbers, side="right").astype(np.int16)
+    order = np.argsort(runs, kind="stable")
+    held = np.split(order, np.bincount(runs, minlength=len(firsts)).cumsum())[1 : len(firsts)]
+    return [(positions, numbers[positions] - first) for positions, first in zip(held, firsts, strict=False)]
 
 
 class ShardedIndex:
-    def __init__(self, version: IndexVersion, shards: Sequence[ShardClient]) -> None:
+    def __init__(self, version: IndexVersion, shards: Sequence[ShardClient], folders: Sequence[Path] = ()) -> None:
+        """`folders` are the shards', if this node has them."""
+        self._shared = version.open_shared(folders)
         self._shards = shards
         self._firsts = offsets_of([entry.entities for entry in version.shards])
         self.entities = int(self._firsts[-1])
@@ -78,7 +86,7 @@ class ShardedIndex:
         if hidden is not None:
             for shard in shards:
                 shard.hide(hidden)
-        return cls(version, list(map(MappedShard, shards)))
+        return cls(version, list(map(MappedShard, shards)), [shard.folder for shard in shards])
 
     @cached_property
     def rarity(self) -> Rarity:
@@ -96,9 +104,7 @@ class ShardedIndex:
 
     def split(self, entities: Ints) -> list[tuple[Ints, Ints]]:
         """For each shard, the positions in `entities` that it holds, and its rows for them."""
-        shard_index = np.searchsorted(self._firsts, entities, side="right") - 1
-        held = (np.flatnonzero(shard_index == number) for number in range(len(self._shards)))
-        return [(positions, entities[positions] - first) for positions, first in zip(held, self._firsts, strict=False)]
+        return _split(entities, self._firsts)
 
     def _by_pair(self, method: Callable[..., Floats], entities: Ints, queries: Ints, *shared: object) -> Floats:
         split = self.split(entities)
@@ -132,8 +138,30 @@ class ShardedIndex:
         return merge_hits(answers, self._firsts[:-1].tolist())
 
     def search(self, queries: Sequence[TermQuery | VectorQuery]) -> list[Hits]:
-        answers = _answers(shard.call(Shard.search, queries) for shard in self._shards)
-        return [merge_hits(shard_hits, self._firsts[:-1].tolist()) for shard_hits in zip(*answers, strict=True)]
+        pending, firsts = [shard.call(Shard.search, queries) for shard in self._shards], self._firsts[:-1].tolist()
+        shared = [
+            [self._search_shared(one)] if self._shared and isinstance(one, VectorQuery) else [] for one in queries
+        ]
+        by_query = zip(shared, zip(*_answers(pending), strict=True), strict=True)
+        return [merge_hits([*common, *own], [0] * len(common) + firsts) for common, own in by_query]
+
+    @cached_property
+    def _removed(self) -> int:
+        return sum(_answers(shard.call(Shard.removed) for shard in self._shards))
+
+    def _search_shared(self, query: VectorQuery) -> Hits:
+        """One search for all shards. Each then scores just the rows that it holds."""
+        assert self.version.manifest.shared is not None
+        rows = self._shared[query.kind].search(query.vectors, query.rows_wanted(self._removed))
+        split = _split(rows.ravel(), offsets_of(self.version.manifest.shared.vectors[query.kind]))
+        calls = (
+            shard.call(Shard.rescore, own, positions // rows.shape[1], query)
+            for shard, (positions, own) in zip(self._shards, split, strict=False)
+        )
+        entities, scores = np.full(rows.size, -1), np.zeros(rows.size, np.float32)
+        for (positions, _), (own, scored), first in zip(split, _answers(calls), self._firsts, strict=False):
+            entities[positions], scores[positions] = np.where(own < 0, -1, own + first), scored
+        return Hits.best_of(entities.reshape(rows.shape), scores.reshape(rows.shape), query.k)
 
     def compare(self, entities: Ints, queries: Ints, surfaces: SurfaceArrays) -> Floats:
         return self._by_pair(Shard.compare, entities, queries, surfaces)

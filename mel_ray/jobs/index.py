@@ -168,14 +168,14 @@ class IndexBuild:
         shards, cached = self.place / SHARDS, self._cached_shards()
         if cached and is_finished(cached) and (built := CachedShards.read(cached).content).further is not None:
             self._save_model(owned)
-            owned.claim(*(shards / entry.name for entry in built.shards))
-            for entry in built.shards:
+            owned.claim(*(shards / entry.name for entry in built.folders()))
+            for entry in built.folders():
                 (cached / entry.name).copy_folder_to(shards / entry.name)
             return built
         owned.claim(work := self.place / WORK / self.fingerprint, self.place / WORK / "vectors")
         built = self._build(executor, owned, chunks or prepare_chunks(executor, self.entities, work))
         if cached and not built.rejected:
-            for entry in built.shards:
+            for entry in built.folders():
                 (shards / entry.name).copy_folder_to(cached / entry.name)
             CachedShards(content=built).write(cached)
         return built
@@ -204,18 +204,21 @@ class IndexBuild:
             log.warning("%d entities were set aside in %s. One is %s.", len(rejects), place / REJECTS, rejects[0])
         cache = self._vectors or place / WORK / "vectors"
         trained = self.model.vectors_in(Location.of(settings.model))
+        shards, shared = write_shards(
+            executor,
+            owned,
+            chunks,
+            model=self._save_model(owned),
+            settings=self.choices,
+            cache=cache,
+            stored=trained if trained.exists() else None,
+            may_share=True,
+        )
         return BuiltShards(
             entities=entities,
             rejected=len(rejects),
-            shards=write_shards(
-                executor,
-                owned,
-                chunks,
-                model=self._save_model(owned),
-                settings=self.choices,
-                cache=cache,
-                stored=trained if trained.exists() else None,
-            ),
+            shards=shards,
+            shared=shared,
             columns=sorted({column for chunk in chunks for column in chunk.columns}),
             further=sorted({column for chunk in chunks for column in chunk.further}),
             sizes=[(file, sum(len(chunk.ids) for chunk in own)) for file, own in groupby(chunks, lambda c: c.order[0])],

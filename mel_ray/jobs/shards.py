@@ -7,8 +7,10 @@ from functools import partial
 from mel_ray.index.build import plan_shards, refuse_repeated_ids
 from mel_ray.index.chunk_encoder import ChunkEncoder
 from mel_ray.index.chunks import EntityChunk, prepare_chunk
-from mel_ray.index.manifest import BuildSettings, ShardEntry
-from mel_ray.index.shard_writer import write_shard
+from mel_ray.index.manifest import BuildSettings, ShardEntry, SharedSearch
+from mel_ray.index.shard_writer import ShardPlan, write_shard
+from mel_ray.index.shared_writer import SharedBuild
+from mel_ray.index.vectors.writer import list_count
 from mel_ray.io.scans import InputFiles
 from mel_ray.jobs.executor import Executor, LocalExecutor, scan
 from mel_ray.model.folder import Model
@@ -26,6 +28,20 @@ def prepare_chunks(executor: Executor, entities: InputFiles, work: Location, upd
     return chunks
 
 
+def _share(executor: Executor, owned: Owned, plans: Sequence[ShardPlan]) -> SharedSearch:
+    log.info("Building their shared search.")
+    owned.claim(folder := plans[0].folder.parent / f"{plans[0].folder.name}-shared")
+    build, memory = SharedBuild(folder, list_count(sum(plan.entities for plan in plans))), plans[0].memory
+    sample = build.sample_of(plans)
+    queries = dict(executor.map(sample.searched, partial(build.train, sample), memory=sample.memory))
+    by_shard = dict(executor.map(plans, partial(build.compress, queries), memory=memory))
+    parts = {kind: [by_shard[plan.folder.name][kind] for plan in plans] for kind in sample.searched}
+    search = dict(executor.map([(kind, queries[kind], own) for kind, own in parts.items()], build.join, memory=memory))
+    build.work.delete()
+    vectors = {kind: [part.vectors for part in own] for kind, own in parts.items()}
+    return SharedSearch(name=folder.name, vectors=vectors, search=search, files=folder.file_sizes())
+
+
 def write_shards(
     executor: Executor,
     owned: Owned,
@@ -35,7 +51,9 @@ def write_shards(
     settings: BuildSettings,
     cache: Location,
     stored: Location | None = None,
-) -> list[ShardEntry]:
+    may_share: bool = False,
+) -> tuple[list[ShardEntry], SharedSearch | None]:
+    """Only the first shards of an index may share a search."""
     chunks = [chunk for chunk in chunks if len(chunk.ids)]
     if len(chunks) == 1:
         executor = LocalExecutor()  # Starting workers would take longer than one chunk does.
@@ -58,8 +76,9 @@ def write_shards(
         node_memory=executor.node_memory,
         search=settings.search,
         by_context=by_context,
+        may_share=may_share,
     )
     owned.claim(*(plan.folder for plan in plans))
     log.info("Building %d shard(s).", len(plans))
     entries = executor.map(plans, write_shard, memory=max(plan.memory for plan in plans))
-    return sorted(entries, key=lambda entry: entry.name)
+    return sorted(entries, key=lambda entry: entry.name), _share(executor, owned, plans) if plans[0].shared else None

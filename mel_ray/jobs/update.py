@@ -69,8 +69,9 @@ def _only(chunk: EntityChunk, kept: NDArray[np.bool_]) -> EntityChunk:
 
 
 def _with_small_shards_merged(index: IndexVersion, owned: Owned) -> list[ShardEntry]:
-    """The shards that the user asked for by number stay as they are."""
-    settings, first = index.manifest.settings, min(index.manifest.settings.shards or 0, len(index.shards) - 1)
+    """The shards that the user asked for by number stay as they are, and so do those that share a search."""
+    settings, shared = index.manifest.settings, index.manifest.shared
+    first = min(shared.shards if shared else settings.shards or 0, len(index.shards) - 1)
     numbers = range(first, len(index.shards))
     count = shards_to_merge([index.shards[number].entities - len(index.removed_rows(number)) for number in numbers])
     if count == 1:
@@ -111,7 +112,7 @@ def _apply(
         settings = manifest.settings.model_copy(update={"shards": None})
         shards += write_shards(
             LocalExecutor(), owned, chunks, model=index.model_place, settings=settings, cache=work / "vectors"
-        )
+        )[0]
         shards = _with_small_shards_merged(
             IndexVersion(index.place, manifest.model_copy(update={"shards": shards})), owned
         )

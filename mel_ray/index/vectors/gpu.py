@@ -21,24 +21,28 @@ _SCRATCH_BYTES = 256 << 20
 _SHARE_OF_FREE_MEMORY = 0.6
 
 
+Files = tuple[Path, ...]
+"""Of vectors that are searched as one."""
+
+
 class GpuIndexes:
-    """One copy of each file of vectors, within a budget that is made once."""
+    """One copy of each, within a budget that is made once."""
 
     def __init__(self, budget: float, empty: Callable[[int], Any]) -> None:
         self._left, self._empty = budget, empty
-        self._held: dict[Path, Any | None] = {}
+        self._held: dict[Files, Any | None] = {}
 
-    def of(self, file: Path) -> Any | None:
-        if file not in self._held:
-            codes, index = np.load(file, mmap_mode="r"), None
-            if (size := 2 * codes.size) <= self._left:
-                self._left, index = self._left - size, self._empty(codes.shape[1])
-                for block in in_blocks(codes):
+    def of(self, files: Files) -> Any | None:
+        if files not in self._held:
+            parts, index = [np.load(file, mmap_mode="r") for file in files], None
+            if (size := 2 * sum(codes.size for codes in parts)) <= self._left:
+                self._left, index = self._left - size, self._empty(parts[0].shape[1])
+                for block in (block for codes in parts for block in in_blocks(codes)):
                     index.add(block)
             else:
-                log.warning("The GPU has no room for %s, so the CPU searches it.", file)
-            self._held[file] = index
-        return self._held[file]
+                log.warning("The GPU has no room for %s, so the CPU searches it.", files[0])
+            self._held[files] = index
+        return self._held[files]
 
 
 @cache
@@ -53,9 +57,9 @@ def on_this_gpu() -> GpuIndexes | None:
     return GpuIndexes(budget, lambda dimensions: faiss.GpuIndexFlatIP(resources, dimensions, config))
 
 
-def _here(file: Path) -> Any | None:
-    return indexes.of(file) if (indexes := on_this_gpu()) else None
+def _here(files: Files) -> Any | None:
+    return indexes.of(files) if (indexes := on_this_gpu()) else None
 
 
-index_of: Callable[[Path], Any | None] = _here
+index_of: Callable[[Files], Any | None] = _here
 """A worker whose GPU is served by another process replaces it."""

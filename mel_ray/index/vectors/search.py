@@ -1,5 +1,6 @@
 """Searching a FAISS index, and re-scoring its hits from the quantised vectors."""
 
+import math
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +16,11 @@ from mel_ray.ragged import Floats, Ints
 # Below its default threshold FAISS leaves BLAS out, and small batches run six times slower.
 faiss.cvar.distance_compute_blas_threshold = 1
 
+RECALL_AT = 100
+
 
 class SearchParams(NamedTuple):
-    """Of a compressed index."""
+    """Of a compressed index, for the `RECALL_AT` nearest vectors."""
 
     probes: int
     """Inverted lists searched."""
@@ -45,32 +48,29 @@ def best_cosines(vectors: Vectors, queries: Ints, codes: Codes, starts: Ints, en
     return best
 
 
-def rescored(index: Any, codes: Codes, queries: Vectors, k: int, params: SearchParams | None) -> tuple[Ints, Floats]:
-    """Rows, in the index's own order, and their exact cosines; -1 pads the rows."""
-    fetched = min(k * params.depth if params else k, len(codes))
-    rows = index.search(queries, fetched, params=faiss.SearchParametersIVF(nprobe=params.probes) if params else None)[1]
-    flat = rows.ravel()
-    cosines = best_cosines(queries, np.repeat(np.arange(len(queries)), fetched), codes, flat, flat + (flat >= 0))
-    return rows, cosines.reshape(rows.shape)
+def near_rows(index: Any, queries: Vectors, k: int, params: SearchParams | None) -> Ints:
+    """Rows among which the k nearest are, in the index's own order and padded with -1."""
+    if params is None:
+        return index.search(queries, min(k, index.ntotal))[1]
+    # The nearer a vector is, the fewer lists must be searched to find it.
+    probes = faiss.SearchParametersIVF(nprobe=math.ceil(params.probes * math.sqrt(k / RECALL_AT)))
+    return index.search(queries, min(k * params.depth, index.ntotal), params=probes)[1]
 
 
 class VectorSearch:
-    """Opens its index at the first search, so a process that never searches touches no GPU."""
+    """Asks for a GPU at the first search, so a process that never searches touches none."""
 
-    def __init__(self, file: Path, codes: Codes, params: SearchParams | None) -> None:
-        self._file, self._codes, self._params = file, codes, params
+    def __init__(self, file: Path, params: SearchParams | None, codes: tuple[Path, ...]) -> None:
+        """`codes` are the files of the indexed vectors, in their order, if this node has them."""
+        # IO_FLAG_MMAP would silently copy a flat index into each worker.
+        self._on_cpu = faiss.read_index(str(file), faiss.IO_FLAG_MMAP_IFC)
+        self._params, self._codes = params, codes
 
     @cached_property
     def _on_gpu(self) -> Any | None:
-        return gpu.index_of(self._file.with_suffix(".npy"))
+        return gpu.index_of(self._codes) if self._codes else None
 
-    @cached_property
-    def _on_cpu(self) -> Any:
-        # IO_FLAG_MMAP would silently copy a flat index into each worker.
-        return faiss.read_index(str(self._file), faiss.IO_FLAG_MMAP_IFC)
-
-    def search(self, queries: Vectors, k: int) -> tuple[Ints, Floats]:
-        """At least the k nearest rows, unordered, with their cosines; -1 pads the rows."""
+    def search(self, queries: Vectors, k: int) -> Ints:
         if self._on_gpu is None:
-            return rescored(self._on_cpu, self._codes, queries, k, self._params)
-        return rescored(self._on_gpu, self._codes, queries, min(k, gpu.MOST_RESULTS), None)
+            return near_rows(self._on_cpu, queries, k, self._params)
+        return self._on_gpu.search(queries, min(k, gpu.MOST_RESULTS, self._on_cpu.ntotal))[1]
