@@ -19,7 +19,7 @@ class Guesses(NamedTuple):
     scores: np.ndarray
 
 
-def _names(entities: Sequence[Entity], langs: set[str]) -> list[tuple[str, str]]:
+def ranked_names(entities: Sequence[Entity], langs: set[str]) -> list[tuple[str, str]]:
     """Among namesakes, the most popular comes first, and then the one with the most names."""
     ranked = sorted(entities, key=lambda entity: (-(entity.popularity or 0), -len(entity.all_names())))
     return [
@@ -32,13 +32,13 @@ def _names(entities: Sequence[Entity], langs: set[str]) -> list[tuple[str, str]]
 
 
 def exact_name(entities: Sequence[Entity], texts: Sequence[str], langs: set[str]) -> Guesses:
-    by_name = {name.casefold(): entity for name, entity in reversed(_names(entities, langs))}
+    by_name = {name.casefold(): entity for name, entity in reversed(ranked_names(entities, langs))}
     found = [by_name.get(text.casefold()) for text in texts]
     return Guesses(found, np.array([entity is not None for entity in found], float))
 
 
 def character_tf_idf(entities: Sequence[Entity], texts: Sequence[str], langs: set[str]) -> Guesses:
-    names, ids = zip(*_names(entities, langs), strict=True)
+    names, ids = zip(*ranked_names(entities, langs), strict=True)
     vectoriser = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3), dtype=np.float32)
     by_gram, queries = vectoriser.fit_transform(names).T.tocsr(), vectoriser.transform(texts)
     best, scores = [], []

@@ -1,6 +1,7 @@
 """Running `mel-ray` as users do, with its time and peak memory."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -19,9 +20,12 @@ class Cost(NamedTuple):
     """Proportional set size of all its processes, which counts shared pages once."""
 
 
-def measured(*command) -> Cost:
+def measured(*command, checkout: Path | None = None) -> Cost:
+    """With a `checkout`, that one's `mel_ray` is imported."""
     started, peak = time.perf_counter(), 0
-    process = psutil.Popen(list(map(str, command)))
+    process = psutil.Popen(
+        list(map(str, command)), cwd=checkout, env=checkout and os.environ | {"PYTHONPATH": str(checkout)}
+    )
     while True:
         try:
             # Reading the memory of a dozen processes takes CPU time from them, so a long command is asked less often.
@@ -37,8 +41,8 @@ def _memory(process: psutil.Process) -> int:
     return process.memory_full_info().pss
 
 
-def mel_ray(*arguments) -> Cost:
-    return measured(*MEL_RAY, *arguments)
+def mel_ray(*arguments, checkout: Path | None = None) -> Cost:
+    return measured(*MEL_RAY, *arguments, checkout=checkout)
 
 
 def evaluate(links: Path, gold: Path, *options: str) -> dict:

@@ -37,7 +37,7 @@ def _write(file: Path, pieces: Iterable[bytes]) -> int:
         return sum(map(stream.write, pieces))
 
 
-def _rate(space: Workspace, kind: str) -> dict:
+def import_rate(space: Workspace, kind: str, checkout: Path | None = None) -> dict:
     """From the difference between one copy and many, which leaves out the start."""
     folder = space.work / "importers"
     folder.mkdir(parents=True, exist_ok=True)
@@ -48,7 +48,11 @@ def _rate(space: Workspace, kind: str) -> dict:
     content, sizes, costs = bz2.decompress((space.data / "dumps" / sample).read_bytes()), [], []
     for copies in (1, _COPIES[kind]):
         sizes.append(_write(folder / name, repeat(content, copies)) / 1e6)
-        costs.append(mel_ray("import", kind, folder / name, "--out", folder / "out.jsonl", "--overwrite", *options))
+        costs.append(
+            mel_ray(
+                "import", kind, folder / name, "--out", folder / "out.jsonl", "--overwrite", *options, checkout=checkout
+            )
+        )
     rate = (sizes[1] - sizes[0]) / (costs[1].seconds - costs[0].seconds)
     return {"megabytes": sizes[1], "rate": rate, **costs[1]._asdict()}
 
@@ -56,7 +60,8 @@ def _rate(space: Workspace, kind: str) -> dict:
 def main(data: Path, work: Path = DEFAULT_WORK) -> None:
     space = Workspace(data, work)
     rows = [
-        [kind, *space.result(f"importers/{kind}", lambda kind=kind: _rate(space, kind)).values()] for kind in _COPIES
+        [kind, *space.result(f"importers/{kind}", lambda kind=kind: import_rate(space, kind)).values()]
+        for kind in _COPIES
     ]
     print(markdown(["dump", "MB of text", "MB a second", "seconds", "peak GiB"], rows))
 

@@ -16,6 +16,8 @@ import pytest
 
 from mel_ray import Linker
 from mel_ray.distributed.resources import GIB, Plan
+from mel_ray.jobs import listing
+from mel_ray.links.parts import SURVEY
 from tests import samples
 from tests.samples import answers, made_up_documents, read_lines, rows, write_lines
 
@@ -219,3 +221,19 @@ def test_streamed_tables_are_not_cut_into_a_block_for_each_row():
 def test_no_more_shards_are_built_at_once_than_fit_in_memory(memory, nodes, expected):
     plan = Plan(workers=16, cpus=1, gpus=0, node_memory=memory * GIB, nodes=nodes)
     assert (plan.tasks(5 * GIB), plan.tasks()) == (expected, 16)
+
+
+@pytest.mark.usefixtures("shared_ray")
+@pytest.mark.parametrize("files", [1, 3])
+def test_workers_list_large_inputs_as_one_process_does(cli, tmp_path, places, places_index, monkeypatch, files):
+    for number in range(files):
+        documents = made_up_documents(places, 60, seed=number)
+        write_lines(tmp_path / "in" / f"{number}.jsonl", [*documents, {"id": "bad"}, documents[0]])
+    command = ["link", tmp_path / "in", "--index", places_index, "--workers", 2, "--out"]
+    cli(*command, tmp_path / "here")
+    monkeypatch.setattr(listing, "_SMALL_BYTES", 1)
+    monkeypatch.setattr(listing, "_CHUNK_RECORDS", 7)
+    cli(*command, tmp_path / "shared")
+    assert stamps(tmp_path / "here").keys() == stamps(tmp_path / "shared").keys()
+    assert rows(tmp_path / "here") == rows(tmp_path / "shared")
+    assert len({(tmp_path / out / SURVEY).read_text() for out in ("here", "shared")}) == 1

@@ -3,10 +3,11 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from typing import Any
 
 from mel_ray.detection.choice import check_detector
 from mel_ray.errors import MelRayError
@@ -14,14 +15,15 @@ from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.files import find_files
 from mel_ray.io.scans import InputFiles
-from mel_ray.jobs.executor import ChooseExecutor, Executor, LocalExecutor, locally, small_job_bytes
+from mel_ray.jobs.executor import ChooseExecutor, Executor, locally, small_job_bytes
 from mel_ray.jobs.index import IndexBuild
+from mel_ray.jobs.listing import list_inputs
 from mel_ray.jobs.part_linker import PartLinker
 from mel_ray.linker import Linker
 from mel_ray.links import version_1
 from mel_ray.links.folder import OWN_INDEX, LinkFolder
 from mel_ray.links.ledger import Ledger
-from mel_ray.links.listing import ListedFile, list_file, stamp_of
+from mel_ray.links.listing import ListedFile, stamp_of
 from mel_ray.links.manifest import LinksManifest
 from mel_ray.links.parts import Part, read_parts, rejects_file, totals_of
 from mel_ray.links.plan import LinkPlan, Planner
@@ -40,9 +42,6 @@ from mel_ray.storage.manifests import JOB, is_finished, read_json, write_json
 
 log = logging.getLogger(__name__)
 
-# As stored. One process lists this much in about the time that Ray takes to start.
-_SMALL_LISTING_BYTES = 32 << 20
-_LISTING_BATCHES = 1024
 # After an update, this many NILs are encoded, to find those that a new entity translates.
 _ENCODED_NILS = 2000
 
@@ -76,12 +75,9 @@ class _Worker:
     def linker(self) -> Linker:
         return Linker(self.index.model(), self.open_index(), self.options)
 
-
-def _list_batch(
-    folder: LinkFolder, sampled: bool, batch: tuple[int, Sequence[Location]]
-) -> tuple[int, list[ListedFile | Location], Sample | None]:
-    sample = Sample((), folder.identity["compared"]) if sampled else None
-    return batch[0], [list_file(file, folder.read_options, folder.listings, sample) for file in batch[1]], sample
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the linker that the survey loaded here."""
+        return _Worker, (self.index, self.open_index, self.options)
 
 
 class LinkJob:
@@ -115,20 +111,6 @@ class LinkJob:
         )
         return self.build.previous if reusable else None
 
-    def _list(
-        self, folder: LinkFolder, files: Sequence[Location], sample: Sample | None
-    ) -> list[ListedFile | Location]:
-        small = len(files) == 1 or total_size(files) < _SMALL_LISTING_BYTES
-        size = -(-len(files) // _LISTING_BATCHES) or 1
-        batches = [(start, files[start : start + size]) for start in range(0, len(files), size)]
-        executor = LocalExecutor() if small else self._executor(False)
-        done = {}
-        for start, listed, own in executor.map(batches, partial(_list_batch, folder, sample is not None)):
-            done[start] = listed
-            if sample is not None and own is not None:
-                sample.merge(own)
-        return [listed for start in sorted(done) for listed in done[start]]
-
     def _worker(self, small: bool, index: IndexVersion) -> tuple[Executor, "_Worker"]:
         executor = self._executor(small)
         if executor not in self._workers:
@@ -148,8 +130,6 @@ class LinkJob:
     ) -> Iterator[tuple[Part, int]]:
         (executor, worker), overrides, meter = self._worker(small, index), self._overrides, Meter("mentions linked")
         self._workers.clear()
-        if not isinstance(executor, LocalExecutor):
-            worker = replace(worker)  # Without the linker that the survey loaded here.
         if overrides.decisions:
             folder.overrides_file(overrides.fingerprint).write_bytes(overrides.to_json())
 
@@ -190,7 +170,7 @@ class LinkJob:
         ledger, parts = (Ledger.read(self.out), read_parts(self.out)) if resumes else (Ledger(), [])
         planner = Planner(ledger, parts, folder.listings, folder.maker, self._part_bytes)
         sample = Sample((), folder.identity["compared"]) if self.settings.survey and not resumes else None
-        listed = self._list(folder, planner.to_list(self.files), sample)
+        listed = list_inputs(partial(self._executor, False), folder, planner.to_list(self.files), sample)
         plan = planner.plan([file for file in listed if isinstance(file, ListedFile)])
         changing = [file for file in listed if isinstance(file, Location)]
         dropped = "" if resumes else folder.unnamed_inputs(self.files)

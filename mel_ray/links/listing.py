@@ -2,6 +2,7 @@
 
 import io
 from array import array
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from mel_ray.errors import MelRayError, TransportError
 from mel_ray.hashes import text_hash
-from mel_ray.io.raw import Reject, parse_record
+from mel_ray.io.raw import Record, Reject, parse_record
 from mel_ray.io.readers import read_records
 from mel_ray.ragged import Ints
 from mel_ray.records.columns import ReadOptions
@@ -101,28 +102,50 @@ def _hashes(parsed: Document | Reject) -> tuple[int, int]:
     return text_hash(parsed.text, text_hash(about)), GENERATED if given is None else text_hash(given)
 
 
-def list_file(
-    file: Location, options: ReadOptions, store: ListingStore, sample: Sample | None = None
-) -> ListedFile | Location:
-    """Gives the file back if it changed while it was read. Its documents are offered to the `sample`."""
-    stamp, values, is_text = stamp_of(file), array("q"), False
+class ListedRecords(NamedTuple):
+    """Some consecutive records of a file."""
+
+    listing: Listing
+    columns: set[str]
+    is_text: bool
+
+
+def list_records(records: Iterable[Record], options: ReadOptions, sample: Sample | None) -> ListedRecords:
+    """Their documents are offered to the `sample`."""
+    values, is_text, parse = array("q"), False, partial(parse_document, keep=options.keep)
     columns: set[str] = set()
-    parse = partial(parse_document, keep=options.keep)
+    for record in records:
+        unlabelled = record._replace(origin=record.origin._replace(label=_NO_LABEL))
+        parsed = parse_record(unlabelled, parse, options, columns)
+        values.extend((*_hashes(parsed), record.number, len(record.content)))
+        if sample is not None and isinstance(parsed, Document):
+            sample.add(parsed)
+        is_text = record.origin.layout == "text"
+    return ListedRecords(np.frombuffer(values, np.int64).astype("<i8").view(RECORD), columns, is_text)
+
+
+def listed_by(
+    scan: Callable[[], Sequence[ListedRecords]], file: Location, store: ListingStore
+) -> ListedFile | Location:
+    """`scan` reads the file. The file is given back if it changed meanwhile."""
+    stamp = stamp_of(file)
     try:
-        for record in read_records(file, options):
-            unlabelled = record._replace(origin=record.origin._replace(label=_NO_LABEL))
-            parsed = parse_record(unlabelled, parse, options, columns)
-            values.extend((*_hashes(parsed), record.number, len(record.content)))
-            if sample is not None and isinstance(parsed, Document):
-                sample.add(parsed)
-            is_text = record.origin.layout == "text"
+        pieces = scan()
     except MelRayError as error:
         if isinstance(error, TransportError) or stamp_of(file) == stamp:
             raise
+        return file
     if stamp is None or stamp_of(file) != stamp:
         return file
-    listing = np.frombuffer(values, np.int64).astype("<i8").view(RECORD)
+    listing = np.concatenate([np.empty(0, RECORD), *(piece.listing for piece in pieces)])
     first = next(iter(document_keys(listing[listing["id"] != REJECTED])[:1].tolist()), None)
+    columns, is_text = {name for piece in pieces for name in piece.columns}, any(piece.is_text for piece in pieces)
     return ListedFile(
         file, stamp, len(listing), digest(listing["content"]), first, store.put(listing), sorted(columns), is_text
     )
+
+
+def list_file(
+    file: Location, options: ReadOptions, store: ListingStore, sample: Sample | None = None
+) -> ListedFile | Location:
+    return listed_by(lambda: [list_records(read_records(file, options), options, sample)], file, store)

@@ -37,6 +37,10 @@ class Sample:
         for document in documents:
             self.add(document)
 
+    def empty(self) -> "Sample":
+        """Another of the same kind."""
+        return Sample((), self._compared)
+
     def add(self, document: Document) -> None:
         if document.mentions == []:
             return
