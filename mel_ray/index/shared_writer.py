@@ -69,6 +69,6 @@ class SharedBuild:
         index = _read(self.work / kind)
         for part in parts:
             index.merge_from(_read(part.file), index.ntotal)
-        _write(index, self.folder / f"{kind}.faiss")
         nearest = writer.nearest_of([part.nearest for part in parts], [part.vectors for part in parts])
-        return kind, writer.tune(index, queries, nearest)
+        with (self.folder / f"{kind}.faiss").writing() as path:
+            return kind, writer.write_compressed(index, path, queries, nearest)

@@ -37,16 +37,12 @@ def trained_index(sample: Codes, lists: int) -> tuple[Any, Vectors]:
     rng, dimensions = np.random.default_rng(0), sample.shape[1]
     width = next(width for width in ((4, 2, 1) if dimensions > 256 else (2, 1)) if dimensions % width == 0)
     # For unit vectors L2 and inner product give one order, but quantisation error hurts L2 far less.
-    index = faiss.index_factory(dimensions, _factory(lists, dimensions // width), faiss.METRIC_L2)
-    index.cp.niter, index.pq.cp.niter = 8, 10
+    index = faiss.index_factory(dimensions, f"IVF{lists},PQ{dimensions // width}x4np", faiss.METRIC_L2)
+    index.by_residual, index.cp.niter, index.pq.cp.niter = False, 8, 10
     index.train(dequantise(sample[np.sort(rng.permutation(len(sample))[: SAMPLE_PER_LIST * lists])]))
     # A zero vector, of a name that the model cannot encode, is never searched for.
     readable = np.flatnonzero(sample.any(axis=1))
     return index, dequantise(sample[rng.choice(readable if len(readable) else 1, _SAMPLE_QUERIES)])
-
-
-def _factory(lists: int, pieces: int) -> str:
-    return f"IVF{lists},PQ{pieces}x4fs"
 
 
 def add(index: Any, codes: Codes) -> None:
@@ -79,7 +75,7 @@ def recall_of(found: Ints, nearest: Nearest) -> float:
     return float(np.minimum(counts or RECALL_AT, RECALL_AT).mean() / RECALL_AT)
 
 
-def tune(index: Any, queries: Vectors, nearest: Nearest) -> CompressedSearch:
+def _tune(index: Any, queries: Vectors, nearest: Nearest) -> CompressedSearch:
     """The cheapest search that reaches the wanted recall. Crowded vectors need depth, and scattered ones probes."""
     deepest = near_rows(index, queries, RECALL_AT, SearchParams(index.nlist, _DEPTHS[-1]))
     enough = (n for n in _DEPTHS if recall_of(deepest[:, : n * RECALL_AT], nearest) >= _RECALL_OF_ALL_LISTS)
@@ -89,15 +85,21 @@ def tune(index: Any, queries: Vectors, nearest: Nearest) -> CompressedSearch:
         probes = min(index.nlist, probes * 5 // 4 + 1)
         reached = recall_of(near_rows(index, queries, RECALL_AT, SearchParams(probes, depth)), nearest)
         if reached >= wanted or probes == index.nlist:
-            kind = _factory(index.nlist, index.M)
+            kind = f"IVF{index.nlist},PQ{index.M}x4fs"
             return CompressedSearch(type=kind, probes=probes, depth=depth, recall_at_100=round(reached, 4))
+
+
+def write_compressed(filled: Any, file: Path, queries: Vectors, nearest: Nearest) -> CompressedSearch:
+    # Only now packed for fast scanning, since FAISS overruns a buffer when it merges packed lists.
+    faiss.write_index(index := faiss.IndexIVFPQFastScan(filled), str(file))
+    return _tune(index, queries, nearest)
 
 
 def write_index(codes: Codes, file: Path, compressed: bool) -> ExactSearch | CompressedSearch:
     if compressed and len(codes) >= MIN_TO_COMPRESS:
         index, queries = trained_index(codes, list_count(len(codes)))
-    else:
-        index, queries = faiss.IndexFlatIP(codes.shape[1]), None
-    add(index, codes)
+        add(index, codes)
+        return write_compressed(index, file, queries, exact_nearest(codes, queries))
+    add(index := faiss.IndexFlatIP(codes.shape[1]), codes)
     faiss.write_index(index, str(file))
-    return ExactSearch() if queries is None else tune(index, queries, exact_nearest(codes, queries))
+    return ExactSearch()
