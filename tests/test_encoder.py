@@ -254,3 +254,7 @@ def test_the_name_model_in_int8_is_close_to_float32_whatever_is_in_the_batch(see
     assert (vectors - exact.encode(spellings).cpu()).norm(dim=1).max() < 0.06
     assert (vectors[7] - quick.encode(spellings[7:8])[0].cpu()).norm() < 0.02
     assert quick.encode([]).shape == (0, 128) and not quick.encode(spellings[-1:]).any()
+
+
+def test_a_loaded_transformer_never_asks_the_hub_for_kernels(tiny_model):
+    assert not load_encoder(tiny_model, torch.device("cpu"), torch.float32).train().transformer.use_kernels

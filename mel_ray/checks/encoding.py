@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
 from mel_ray.checks import made_up
-from mel_ray.encoder.folders import load_encoder, load_for_inference, quiet_transformers
+from mel_ray.encoder.folders import load_encoder, load_for_inference, load_transformer, quiet_transformers
 from mel_ray.errors import MelRayError
 from mel_ray.hardware import best_device
 from mel_ray.settings import Recipe
@@ -31,7 +31,7 @@ class _Plain:
 
     def __init__(self, folder: Path, device: torch.device) -> None:
         self._tokenizer = quiet_transformers().AutoTokenizer.from_pretrained(folder)
-        self.model = quiet_transformers().AutoModel.from_pretrained(folder).to(device)
+        self.model = load_transformer(folder).to(device)
 
     def __call__(self, texts: Sequence[str]) -> Tensor:
         inputs = self._tokenizer(list(texts), padding=True, return_tensors="pt").to(self.model.device)

@@ -11,7 +11,7 @@ import torch
 
 from mel_ray.detection.pieces import PUNCTUATION, Pieces
 from mel_ray.detection.stretches import Found, likeliest_mentions
-from mel_ray.encoder.folders import quiet_transformers
+from mel_ray.encoder.folders import load_transformer, quiet_transformers
 from mel_ray.errors import MelRayError
 from mel_ray.hardware import best_device
 from mel_ray.model.hub import model_files
@@ -75,7 +75,7 @@ class TokenClassifier:
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, local_files_only=True, split_special_tokens=True
         )
-        self._model = transformers.AutoModelForTokenClassification.from_pretrained(folder, local_files_only=True)
+        self._model = load_transformer(folder, "AutoModelForTokenClassification")
         self._model.to(best_device())
         positions = getattr(self._model.config, "max_position_embeddings", _LONGEST_WINDOW) - 2
         self._window = min(self._tokenizer.model_max_length, positions, _LONGEST_WINDOW)

@@ -100,6 +100,12 @@ def quiet_transformers() -> Any:
     return transformers
 
 
+def load_transformer(folder: Path, kind: str = "AutoModel", dtype: torch.dtype | str = "auto") -> Any:
+    # On a GPU, transformers would download compiled kernels from its hub and run them, or fail without a network.
+    loader = getattr(quiet_transformers(), kind)
+    return loader.from_pretrained(folder, dtype=dtype, local_files_only=True, use_kernels=False)
+
+
 def load_tokens(folder: Path) -> Tokens:
     tokenizer = quiet_transformers().AutoTokenizer.from_pretrained(folder, local_files_only=True)
     return Tokens(tokenizer.backend_tokenizer, tokenizer.unk_token_id)
@@ -109,7 +115,7 @@ def load_encoder(folder: Path, device: torch.device, dtype: torch.dtype, **chang
     """`changes` replace fields of the stored `EncoderConfig`."""
     try:
         tokens = load_tokens(folder)
-        transformer = quiet_transformers().AutoModel.from_pretrained(folder, dtype=dtype, local_files_only=True)
+        transformer = load_transformer(folder, dtype=dtype)
         head = _dense_head(folder)
     except (OSError, ValueError, SafetensorError) as error:
         raise MelRayError(f"Cannot load the encoder in {folder}: {error}") from None
