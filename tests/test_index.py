@@ -9,7 +9,7 @@ import pytest
 from mel_ray import Linker, MelRayError
 from mel_ray.clustering.nil import NilName, cluster
 from mel_ray.index.build import default_shards
-from mel_ray.index.postings import offer
+from mel_ray.index.postings import Postings, offer
 from mel_ray.index.shard import Hits, VectorQuery
 from mel_ray.index.sharded import merge_hits
 from mel_ray.index.vectors.quantised import as_vectors, dequantise, quantise
@@ -218,3 +218,14 @@ def test_shards_share_one_search_that_outlives_updates_and_the_cache(cli, tmp_pa
         assert nearest(names := [*names, new]) == names
     assert nearest([places[-1]["name"]]) != [places[-1]["name"]]
     assert len(Linker.load(index).index.version.shards) == shards + 1
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_terms_are_found_however_their_hashes_are_spread(seed):
+    rng = np.random.default_rng(seed)
+    bounds = [(-(2**63), 2**63 - 1), (0, 2**63 - 1), (-50, 50), (2**63 - 99, 2**63 - 1), (-(2**63), 99 - 2**63)]
+    drawn = np.concatenate([rng.integers(*bounds[n], rng.choice([2, 9, 3000])) for n in rng.choice(5, 3)])
+    terms = drawn[::2]
+    postings = Postings.build([(terms, np.arange(len(terms)))])
+    for term, start, count in zip(drawn, *postings.locate(drawn), strict=True):
+        assert postings.rows[start : start + count].tolist() == np.flatnonzero(terms == term).tolist()

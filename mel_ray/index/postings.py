@@ -52,9 +52,33 @@ class Postings(NamedTuple):
 
     def locate(self, terms: Ints) -> tuple[Ints, Ints]:
         """Where each term's postings start, and how many there are."""
-        positions = np.minimum(np.searchsorted(self.terms, terms), len(self.terms) - 1)
-        starts = self.starts[positions]
-        return starts, np.where(self.terms[positions] == terms, self.starts[positions + 1] - starts, 0)
+        return _locate(self.terms, self.starts, terms)
+
+
+@compiled
+def _locate(known: Ints, starts: Ints, terms: Ints) -> tuple[Ints, Ints]:
+    """Hashes are spread evenly, so a term's value says about where it is. That is quicker than halving."""
+    last, per_value = len(known) - 1, len(known) / 2.0**64
+    positions, counts = np.full(len(terms), last // 2), np.zeros(len(terms), np.int64)
+    # Each round is a loop of its own, so that the CPU overlaps the cache misses.
+    for _ in range(4):
+        for n in range(len(terms)):
+            jump = (np.float64(terms[n]) - np.float64(known[positions[n]])) * per_value
+            positions[n] = min(max(positions[n] + np.int64(jump), 0), last)
+    for n in range(len(terms)):
+        low, high, step = positions[n], positions[n], 2
+        while low > 0 and known[low] > terms[n]:
+            low, high, step = max(low - step, 0), low, 4 * step
+        while high < last and known[high] < terms[n]:
+            low, high, step = high, min(high + step, last), 4 * step
+        while low < high:
+            middle = (low + high) >> 1
+            low, high = (middle + 1, high) if known[middle] < terms[n] else (low, middle)
+        positions[n] = low
+    for n in range(len(terms)):
+        at = positions[n]
+        positions[n], counts[n] = starts[at], (starts[at + 1] - starts[at]) * (known[at] == terms[n])
+    return positions, counts
 
 
 @compiled
@@ -113,6 +137,8 @@ def best_entities(
     """Fills `entities` and `scores`. A negative boost hides an entity, and none is as high as 0.02."""
     for query in range(len(queries) - 1):
         terms_of_query, size = slice(queries[query], queries[query + 1]), query_sizes[query]
+        if not counts[terms_of_query].any():
+            continue
         names, sums = _add_up(starts[terms_of_query], counts[terms_of_query], weights[terms_of_query], rows)
         # A separate loop lets the CPU overlap these cache misses.
         for rank in range(len(names) if size else 0):
