@@ -10,13 +10,15 @@ from cachetools import LRUCache
 from mel_ray.candidates.retrievers import retrieve
 from mel_ray.candidates.surfaces import Surface, surfaces_of
 from mel_ray.encoder.encoder import Encoder
-from mel_ray.index.shard import SurfaceArrays
+from mel_ray.encoder.tokens import readable_name
+from mel_ray.index.shard import SurfaceArrays, TermQuery
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.index.vectors.quantised import Vectors, as_vectors
 from mel_ray.names import terms
 from mel_ray.names.name_model import NameModel, Spelling
 from mel_ray.progress import StageTimer
 from mel_ray.ragged import Halves, Ints, Ragged, offsets_of
+from mel_ray.records.entities import unqualified
 
 _CACHED_SURFACES = 20_000
 
@@ -84,7 +86,14 @@ class Shortlists:
     def _name_vectors(self, surfaces: Sequence[Surface]) -> Vectors:
         if self._encoder is None:
             return np.zeros((len(surfaces), 0), np.float32)
-        return as_vectors(self._encoder.names([surface.text if surface.roman else "" for surface in surfaces]))
+        texts, index = [surface.text if surface.roman else "" for surface in surfaces], self._index
+        # Where the text is an entity's very name, the index holds its vector.
+        (hits,) = index.search([TermQuery.of_single_terms(terms.whole_terms([one.native for one in surfaces]), 1)])
+        names = index.rows_of(entities := hits.entities[:, 0], ["name"])["name"].fill_null("").to_pylist()
+        stored = (entities >= 0) & [readable_name(unqualified(names[n])) == text for n, text in enumerate(texts)]
+        vectors = as_vectors(self._encoder.names(["" if stored[n] else text for n, text in enumerate(texts)]))
+        vectors[stored] = index.name_vectors(entities[stored])
+        return vectors
 
     def _look_up(self, surfaces: list[Surface]) -> list[Shortlist]:
         with self._timer("name model"):

@@ -233,6 +233,10 @@ class Shard:
         unexplained = np.maximum((1 - window_name**2) * (1 - entity_name**2), 0.02)
         return np.stack([span, window, (window - window_name * entity_name) / np.sqrt(unexplained)], 1)
 
+    def name_vectors(self, rows: Ints) -> Vectors:
+        """Of these entities' own names."""
+        return dequantise(self.arrays["names"][self.arrays["entity_vectors"][rows]])
+
     def document_frequencies(self) -> NDArray[np.int32]:
         return document_frequencies(*(self.arrays[key] for key in ("name_letters", "name_offsets", "entity_names")))
 
@@ -240,8 +244,7 @@ class Shard:
         """The entities with the lowest id hashes: those, their names' vectors, and their own."""
         arrays, rows = self.arrays, self.arrays["id_order"][: count + self._removed]
         rows = rows[self._boosts[rows] >= 0][:count]
-        names = arrays["names"][arrays["entity_vectors"][rows]]
-        return self.table["id_hash"].to_numpy()[rows], dequantise(names), dequantise(arrays["entities"][rows])
+        return self.table["id_hash"].to_numpy()[rows], self.name_vectors(rows), dequantise(arrays["entities"][rows])
 
     def describe(self, rows: Ints, columns: Sequence[str]) -> pa.Table:
         return self.table.select(columns).take(rows)

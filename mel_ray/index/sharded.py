@@ -106,10 +106,11 @@ class ShardedIndex:
         """For each shard, the positions in `entities` that it holds, and its rows for them."""
         return _split(entities, self._firsts)
 
-    def _by_pair(self, method: Callable[..., Floats], entities: Ints, queries: Ints, *shared: object) -> Floats:
+    def _by_row(self, method: Callable[..., Floats], entities: Ints, *alike: Ints, **shared: object) -> Floats:
+        """Each shard is asked for its own entities, and given its share of the arrays that are `alike`."""
         split = self.split(entities)
         calls = (
-            shard.call(method, rows, queries[positions], *shared)
+            shard.call(method, rows, *(values[positions] for values in alike), **shared)
             for shard, (positions, rows) in zip(self._shards, split, strict=True)
         )
         answers = np.concatenate(_answers(calls))
@@ -164,10 +165,13 @@ class ShardedIndex:
         return Hits.best_of(entities.reshape(rows.shape), scores.reshape(rows.shape), query.k)
 
     def compare(self, entities: Ints, queries: Ints, surfaces: SurfaceArrays) -> Floats:
-        return self._by_pair(Shard.compare, entities, queries, surfaces)
+        return self._by_row(Shard.compare, entities, queries, surfaces=surfaces)
 
     def context_cosines(self, entities: Ints, queries: Ints, spans: Vectors, windows: Vectors) -> Floats:
-        return self._by_pair(Shard.context_cosines, entities, queries, spans, windows)
+        return self._by_row(Shard.context_cosines, entities, queries, spans=spans, windows=windows)
+
+    def name_vectors(self, entities: Ints) -> Vectors:
+        return self._by_row(Shard.name_vectors, entities)
 
     def describe(self, ascending: Ints, columns: Sequence[str]) -> pa.Table:
         split = zip(self._shards, self.split(ascending), strict=True)

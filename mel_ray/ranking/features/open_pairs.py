@@ -86,5 +86,7 @@ class OpenPairs:
         return Ragged(by_mention[rows, entries.col] * entries.data if entries.nnz else entries.data, by_pair.indptr)
 
     def dot(self, by_mention: Matrix, by_entity: Matrix, mention_index: Ints | None = None) -> Floats:
+        if not by_mention.nnz:  # As for the cells of a table, which have neither context nor neighbours.
+            return np.zeros(len(self.rows), np.float32)
         products = self.products(by_mention, by_entity, mention_index)
         return row_sums(products.values, products.row_index(), len(self.rows))
