@@ -21,6 +21,8 @@ from mel_ray.ragged import Halves, Ints, Ragged, offsets_of
 from mel_ray.records.entities import unqualified
 
 _CACHED_SURFACES = 20_000
+# A shorter name may match by chance.
+_TELLING_LETTERS = 6
 
 
 class Shortlist(NamedTuple):
@@ -83,16 +85,28 @@ class Shortlists:
             names=names.astype(np.float32) if self._encoder else None,
         )
 
+    def _named_entities(self, surfaces: Sequence[Surface]) -> Ints:
+        """For each surface, an entity whose name's vector can stand for its own, or -1.
+
+        That is one with this very name, or the only one that is known by it.
+        """
+        (hits,) = self._index.search(
+            [TermQuery.of_single_terms(terms.whole_terms([one.native for one in surfaces]), 2)]
+        )
+        first, second = hits.entities.T
+        names = self._index.rows_of(first, ["name"])["name"].fill_null("").to_pylist()
+        same = [readable_name(unqualified(name)) == one.text for name, one in zip(names, surfaces, strict=True)]
+        telling = [len(surface.roman) >= _TELLING_LETTERS for surface in surfaces]
+        return np.where((second < 0) & telling | same, first, -1)
+
     def _name_vectors(self, surfaces: Sequence[Surface]) -> Vectors:
         if self._encoder is None:
             return np.zeros((len(surfaces), 0), np.float32)
-        texts, index = [surface.text if surface.roman else "" for surface in surfaces], self._index
-        # Where the text is an entity's very name, the index holds its vector.
-        (hits,) = index.search([TermQuery.of_single_terms(terms.whole_terms([one.native for one in surfaces]), 1)])
-        names = index.rows_of(entities := hits.entities[:, 0], ["name"])["name"].fill_null("").to_pylist()
-        stored = (entities >= 0) & [readable_name(unqualified(names[n])) == text for n, text in enumerate(texts)]
-        vectors = as_vectors(self._encoder.names(["" if stored[n] else text for n, text in enumerate(texts)]))
-        vectors[stored] = index.name_vectors(entities[stored])
+        entities = self._named_entities(surfaces)
+        stored = (entities >= 0) & [bool(surface.roman) for surface in surfaces]
+        texts = [one.text if one.roman and not own else "" for one, own in zip(surfaces, stored, strict=True)]
+        vectors = as_vectors(self._encoder.names(texts))
+        vectors[stored] = self._index.name_vectors(entities[stored])
         return vectors
 
     def _look_up(self, surfaces: list[Surface]) -> list[Shortlist]:
