@@ -1,43 +1,18 @@
-"""The rates of indexing, updating, the default model, raw text and training: python -m benchmarks.rates DATA"""
+"""The rates of indexing, of the default model and of training: python -m benchmarks.rates DATA"""
 
-import shutil
 import time
 from itertools import islice
 from pathlib import Path
 
 import typer
 
-from benchmarks.commands import mel_ray
-from benchmarks.speed import indexing, linking, wikidata_index
+from benchmarks.speed import indexing, linking
 from benchmarks.training_runs import TARGETS, start_on_bible
-from mel_ray import Linker
 from mel_ray.process import use_threads
 from mel_ray.settings import FAST_MODEL, Recipe
-from recipes.workspace import DEFAULT_WORK, ENCODERS, Workspace, write_lines
+from recipes.workspace import DEFAULT_WORK, ENCODERS, Workspace
 
 _STEPS = 6
-
-
-def _updating(space: Workspace) -> dict:
-    """Adds a hundred of `bible`'s people to a copy of the index, and links their names."""
-    copy = space.work / "rates" / "updated"
-    shutil.rmtree(copy, ignore_errors=True)
-    shutil.copytree(wikidata_index(space), copy)
-    people = {f"{one.name} of {one.id}": one for one in list(space.entities("bible"))[:100]}
-    added = write_lines(copy.with_suffix(".jsonl"), (one.fields() | {"name": name} for name, one in people.items()))
-    cost, linker = mel_ray("update", copy, "--add", added), Linker.load(copy)
-    found = [
-        linker.link_text(name, spans=[(0, len(name))])["entity_id"][0].as_py() == one.id for name, one in people.items()
-    ]
-    return cost._asdict() | {"linked": sum(found)}
-
-
-def _raw_text(space: Workspace) -> dict:
-    documents = [one for split in ("dev", "test") for one in space.documents("wikipedia", split)]
-    raw = write_lines(space.work / "rates" / "raw.jsonl", ({"id": one.id, "text": one.text} for one in documents))
-    cost = mel_ray("link", raw, "--index", wikidata_index(space), "--out", raw.with_suffix(""), "--overwrite")
-    characters = sum(len(one.text) for one in documents)
-    return cost._asdict() | {"documents": len(documents), "characters": characters}
 
 
 def _training(space: Workspace) -> dict:
@@ -59,8 +34,6 @@ def _indexing(space: Workspace) -> dict:
 
 
 _RATES = {
-    "update": _updating,
-    "raw text": _raw_text,
     "index": _indexing,
     "link with LaBSE": lambda space: linking(space, "labse"),
     "training": _training,

@@ -18,11 +18,10 @@ from mel_ray import Linker
 from mel_ray.candidates.retrievers import TOP_K, term_queries
 from mel_ray.candidates.surfaces import Surface
 from mel_ray.index.folder import IndexVersion
-from mel_ray.index.manifest import SHARDS
+from mel_ray.index.manifest import RECALL_AT, SHARDS
 from mel_ray.index.shard import VectorQuery
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.index.vectors.quantised import Vectors, as_vectors
-from mel_ray.index.vectors.search import RECALL_AT
 from mel_ray.index.vectors.writer import exact_nearest, nearest_of, recall_of
 from mel_ray.names.name_model import Spelling
 from mel_ray.process import use_threads

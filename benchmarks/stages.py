@@ -1,30 +1,30 @@
-"""Where linking's time goes, with the fast model on one core: python -m benchmarks.stages DATA"""
+"""Where linking's time goes, on one core: python -m benchmarks.stages DATA [--encoder labse] [--kb SET]"""
 
 from pathlib import Path
 
 import typer
 
-from benchmarks.speed import wikidata_index
 from mel_ray import Linker
 from mel_ray.process import use_threads
+from mel_ray.records.sample import Sample
 from recipes.workspace import DEFAULT_WORK, Workspace, markdown
 
 
-def _measure(space: Workspace) -> dict:
+def _measure(space: Workspace, encoder: str, kb: str) -> dict[str, float]:
+    """In µs a mention. Another linker takes the survey, so that this one's cache is cold."""
+    place, documents = space.index(kb, encoder).place.path, space.documents("wikipedia", "dev")
+    survey = Linker.load(place).survey_sample(Sample(documents))
     use_threads(1)
-    linker = Linker.load(wikidata_index(space))
-    linker.link_text("The Danube flows through Vienna.", spans=[(4, 10)])
-    linker.timer.seconds.clear()
-    links = linker.link_documents([*space.documents("wikipedia", "dev"), *space.documents("wikipedia", "test")])
-    return {"mentions": len(links), "stages": linker.timer.seconds}
+    linker = Linker.load(place)
+    mentions = len(linker.link_documents(documents, survey))
+    return {stage: 1e6 * seconds / mentions for stage, seconds in linker.timer.seconds.items()}
 
 
-def main(data: Path, work: Path = DEFAULT_WORK) -> None:
+def main(data: Path, work: Path = DEFAULT_WORK, encoder: str = "minilm", kb: str = "wikidata") -> None:
     space = Workspace(data, work)
-    result = space.result("stages", lambda: _measure(space))
-    mentions, stages = result["mentions"], result["stages"]
-    rows = [[name, round(1e6 * spent / mentions), spent / sum(stages.values())] for name, spent in stages.items()]
-    print(markdown([f"{mentions:,} mentions", "µs a mention", "share"], sorted(rows, key=lambda row: -row[1])))
+    stages = space.result(f"stages/{kb}-{encoder}", lambda: _measure(space, encoder, kb))
+    rows = sorted([*stages.items(), ("in all", sum(stages.values()))], key=lambda row: -row[1])
+    print(markdown(["stage", "µs a mention"], [(stage, round(spent)) for stage, spent in rows]))
 
 
 if __name__ == "__main__":

@@ -70,9 +70,12 @@ class Labels:
         }
 
 
-def _linker(space: Workspace, name: str, encoder: str) -> Linker:
-    index = ShardedIndex.mapped(space.index(KBS.get(name, name), encoder))
-    return Linker(Model.named(ENCODERS[encoder]), index, LinkOptions())
+def _linker(space: Workspace, name: str, encoder: str, exact: bool = False) -> Linker:
+    index = space.index(KBS.get(name, name), encoder)
+    if exact and any(search.probes for entry in index.manifest.folders() for search in entry.search.values()):
+        index = space.index(KBS.get(name, name), encoder, search="exact")
+    options = LinkOptions(precision="float32", context="all") if exact else LinkOptions()
+    return Linker(Model.named(ENCODERS[encoder]), ShardedIndex.mapped(index), options)
 
 
 def baselines(space: Workspace, name: str, split: str, encoder: str) -> dict:
@@ -83,8 +86,8 @@ def baselines(space: Workspace, name: str, split: str, encoder: str) -> dict:
     return {baseline: labels.of_guesses(guessed) for baseline, guessed in guesses.items()}
 
 
-def ours(space: Workspace, name: str, split: str, encoder: str) -> dict:
-    linker, documents = _linker(space, name, encoder), space.documents(name, split)
+def ours(space: Workspace, name: str, split: str, encoder: str, exact: bool = False) -> dict:
+    linker, documents = _linker(space, name, encoder, exact), space.documents(name, split)
     linker.survey_sample(Sample(documents))
     return Labels(space, name, split, documents).of_links(linker.link_documents(documents))
 

@@ -258,3 +258,16 @@ def test_the_name_model_in_int8_is_close_to_float32_whatever_is_in_the_batch(see
 
 def test_a_loaded_transformer_never_asks_the_hub_for_kernels(tiny_model):
     assert not load_encoder(tiny_model, torch.device("cpu"), torch.float32).train().transformer.use_kernels
+
+
+def test_threads_give_the_vectors_of_one_thread():
+    encoder, name_model = (
+        load_for_inference(model_files(FAST_MODEL), "auto"),
+        Model.named("none").load_name_model("auto"),
+    )
+    names, before, vectors = [name[:cut] for name in NAMES for cut in range(30)], torch.get_num_threads(), []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        vectors.append((encoder.names(names), name_model.encode(list(map(Spelling.of, names)))))
+    torch.set_num_threads(before)
+    torch.testing.assert_close(*vectors, atol=0.01, rtol=0)

@@ -217,3 +217,17 @@ def test_kept_columns_and_errors(example_index):
         link(linker, document("a", "a"), {"id": "b", "text": "b", "mentions": [{"start": 0, "end": 9}]})
     with pytest.raises(MelRayError, match="Did you mean 'nil_rate'"):
         Linker.load(example_index, nilrate=0.5)
+
+
+def test_only_names_that_the_index_does_not_settle_are_encoded(tmp_path, tiny_model, monkeypatch):
+    entities = [
+        {"id": "1", "name": "Vienna (city)", "names": {"ru": ["Вена"], "pl": ["Wiedeń"]}, "popularity": 9},
+        {"id": "2", "name": "Vienna", "aliases": ["Little Harbour"]},
+        {"id": "3", "name": "Kama", "aliases": ["Little Harbour"]},
+    ]
+    linker, encoded = Linker.load(build_index(tmp_path, entities, tiny_model, shards=2)), []
+    encode = linker.encoder.names
+    monkeypatch.setattr(linker.encoder, "names", lambda names: encoded.extend(filter(None, names)) or encode(names))
+    links = linker.link([{"mention": name} for name in ("VIENNA", "Wiedeń", "Kama", "Вена", "Little Harbour", "Oslo")])
+    assert encoded == ["Вена", "Little Harbour", "Oslo"]
+    assert links["entity_id"].to_pylist()[1:3] == ["1", "3"]

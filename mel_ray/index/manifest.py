@@ -1,13 +1,22 @@
 """What an index's manifest says, and the names in its folder."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from mel_ray.index.vectors.search import SearchParams
 from mel_ray.settings import Precision, Search
 from mel_ray.storage.manifests import Manifest, Stored
 
 SHARDS, MODELS, REMOVED, WORK, REJECTS = "shards", "models", "removed", "_work", "_rejects.jsonl"
 ENTITIES, DUPLICATES = "entities.arrow", "_duplicates.csv"
+RECALL_AT = 100
+
+
+class SearchParams(NamedTuple):
+    """Of a compressed index, for the `RECALL_AT` nearest vectors."""
+
+    probes: int
+    """Inverted lists searched."""
+    depth: int
+    """Hits that are re-scored for each one wanted."""
 
 
 class ExactSearch(Stored):

@@ -5,8 +5,6 @@ Widening to 32 bits takes as long as multiplying, so a *run* of products is summ
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import numpy as np
 import torch
@@ -62,22 +60,14 @@ def _panels(values_OI: Tensor) -> Floats:
     return quads_OK.unflatten(0, (-1, LANES)).transpose(1, 2).contiguous().numpy()
 
 
-_threads = cache(ThreadPoolExecutor)
-
-
 def packed_product(weights_OI: Tensor, scales_O: Tensor, zero: int) -> Callable[[NDArray[np.uint8]], Floats]:
-    """For a multiple of four rows and of sixteen outputs."""
+    """For a multiple of four rows and of sixteen outputs. It runs on one thread."""
     panels, offsets = _panels(weights_OI), _panels((-zero * _run_sums(weights_OI.float())).short())
     scales = scales_O[None].numpy()
 
     def multiply(rows: NDArray[np.uint8]) -> Floats:
-        out, threads = np.empty((len(rows), len(scales_O)), np.float32), torch.get_num_threads()
-        step = -(-len(rows) // (4 * threads)) * 4
-
-        def share(start: int) -> None:
-            _multiply(rows[start : start + step].view(np.float32), panels, offsets, scales, out[start : start + step])
-
-        list((_threads(threads).map if threads > 1 else map)(share, range(0, len(rows), step)))
+        out = np.empty((len(rows), len(scales_O)), np.float32)
+        _multiply(rows.view(np.float32), panels, offsets, scales, out)
         return out
 
     return multiply

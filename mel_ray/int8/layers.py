@@ -1,14 +1,24 @@
 """What the networks in int8 share: rows that are each scaled by themselves, and a linear layer over them."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from mel_ray.compiled import compiled
-from mel_ray.int8.products import ZERO, Bytes, Library, quantise_weights
-from mel_ray.ragged import Floats
+from mel_ray.int8.products import ZERO, Bytes, Library, avx2, quantise_weights
+from mel_ray.ragged import Floats, Ints
 
 ROW_STEP = 16
 """oneDNN compiles a kernel for each number of rows, so that number is rounded up."""
+# Fewer are not worth a thread.
+_MIN_ROWS = 32
+
+_pool = cache(ThreadPoolExecutor)
 
 
 @compiled
@@ -39,3 +49,15 @@ class Linear:
             weight_OI, bias_O = weight_OI * norm.weight.detach(), bias_O + weight_OI @ norm.bias.detach()
         self.bias = floats(bias_O)
         self.multiply = library(*quantise_weights(library, weight_OI))
+
+
+def in_slices(work: Callable[[int, int], None], offsets: Ints, library: Library, most_rows: float = np.inf) -> None:
+    """Calls `work(first, after)` for runs of the texts whose rows start at `offsets`.
+
+    The other libraries have threads of their own. With ours, threads share the runs, and so all of the work.
+    """
+    threads = torch.get_num_threads() if library is avx2 else 1
+    rows = max(min(-(-offsets[-1] // threads), most_rows), _MIN_ROWS)
+    bounds = np.unique([*np.searchsorted(offsets, np.arange(0, offsets[-1], rows)), len(offsets) - 1])
+    runs = [(first, after) for first, after in pairwise(bounds) if offsets[first] < offsets[after]]
+    list((_pool(threads).map if min(threads, len(runs)) > 1 else map)(lambda run: work(*run), runs))

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from mel_ray.evaluation.intervals import comparison, intervals
 from mel_ray.evaluation.outcomes import join
 from mel_ray.evaluation.scores import Scores, score
+from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.files import find_files
 from mel_ray.io.readers import documents_in
@@ -79,8 +80,8 @@ def evaluate(
     if report:
         check_free(report, overwrite or _is_report(report), [*files, *seen_files, *sources_of(links)])
     InputFiles(files, replace(options, labelled=True)).check_first()
-    documents, version = list(documents_in(files, options)), index_of(links)
-    index = ShardedIndex.mapped(version) if version else None
+    documents, found = list(documents_in(files, options)), index_of(links)
+    index = ShardedIndex.mapped(IndexVersion(*found)) if found else None
     labels = set(_labels(documents))
     known = _answering_ids(sorted({*labels, *map(without_float_ending, labels)}), links, index)
     documents = [_with_whole_ids(document, known) for document in documents]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from mel_ray.errors import MelRayError
+from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.sheets import form_of, write_sheet
 from mel_ray.jobs.reasons import Entity, reasons
@@ -49,13 +50,13 @@ def _line(case: Case, entities: Mapping[str, Entity], weights: ColumnWeights) ->
 
 def review(links: Location, out: Location, limit: int) -> Reviewed:
     form = form_of(out, ("html", "xlsx", "csv", "tsv"))
-    if (version := index_of(links)) is None:
+    if (found := index_of(links)) is None:
         raise MelRayError(f"The index that made these links, {LinksManifest.read(links).index}, is gone. Put it back.")
     weights = Survey.read(links / SURVEY).weights if (links / SURVEY).exists() else ColumnWeights()
     cases, doubtful = doubtful_cases(read_links(links), limit, bool(weights.columns))
     if lost := add_contexts(cases, inputs_of(links)):
         log.warning("%d case(s) are shown without context: their documents have moved or changed.", lost)
-    index = ShardedIndex.mapped(version)
+    index = ShardedIndex.mapped(IndexVersion(*found))
     ids = sorted({candidate["entity_id"] for case in cases for candidate in case.link["candidates"]})
     rows = index.rows_of(index.resolve(ids), (*VALUE_COLUMNS, "fame", "described")).to_pylist()
     entities = {entity: row for entity, row in zip(ids, rows, strict=True) if row["id"]}

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mel_ray.errors import MelRayError
-from mel_ray.index.folder import IndexVersion
+from mel_ray.index.manifest import IndexManifest
 from mel_ray.io.scans import InputFiles
 from mel_ray.links.folder import labels_in, read_options_of
 from mel_ray.links.manifest import LinksManifest
@@ -45,17 +45,18 @@ def inputs_of(links: Location) -> InputFiles:
     return InputFiles([replace(Location.of(uri), found_as=label) for uri, label in labels_in(links).items()], options)
 
 
-def index_of(links: Location) -> IndexVersion | None:
+def index_of(links: Location) -> tuple[Location, IndexManifest] | None:
     """The index that made the links, if it is still there."""
     with suppress(MelRayError):
-        return IndexVersion.current(Location.of(LinksManifest.read(links).index))
+        place = Location.of(LinksManifest.read(links).index)
+        return place, IndexManifest.read(place)
     return None
 
 
 def sources_of(links: Location) -> list[Location]:
     """The links, and all that they were made from. No output may replace one of these."""
     uris, index = list(labels_in(links)) if links.is_folder() else [], index_of(links)
-    return [links, *map(Location.of, uris), *([index.place, *map(Location.of, index.manifest.inputs)] if index else [])]
+    return [links, *map(Location.of, uris), *([index[0], *map(Location.of, index[1].inputs)] if index else [])]
 
 
 def schema_of(place: Location) -> pa.Schema:

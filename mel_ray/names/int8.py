@@ -1,6 +1,5 @@
 """The name model in int8, for inference on CPUs. A row is a letter, and names lie end to end without padding."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mel_ray.compiled import compiled
-from mel_ray.int8.layers import ROW_STEP, Linear, floats, quantise_row
+from mel_ray.int8.layers import ROW_STEP, Linear, floats, in_slices, quantise_row
 from mel_ray.int8.products import ZERO, Bytes, Library
 from mel_ray.names.name_model import NameModel
 from mel_ray.ragged import Floats, Ints, offsets_of
@@ -73,6 +72,7 @@ class Int8NameModel(NameModel):
         super().__init__()
         self.load_state_dict(model.state_dict())
         self.requires_grad_(False)
+        self._library = library
         convolutions: list[Any] = list(self.layers)
         norms: list[Any] = [*self.norms, self.widen[0]]
         self._linears = [Linear(library, one.weight.permute(0, 2, 3, 1).flatten(1), one.bias) for one in convolutions]
@@ -96,10 +96,11 @@ class Int8NameModel(NameModel):
         offsets, codes, scripts = offsets_of(lengths), letters[letters > 0], np.repeat(scripts_B.numpy(), lengths)
         by_letter, by_script = self.letters.weight.numpy(), self.scripts.weight.numpy()
         pooled = np.zeros((len(lengths), self.output.in_features), np.float32)
-        firsts = np.searchsorted(offsets, np.arange(0, offsets[-1], _BATCH_LETTERS))
-        for first, after in pairwise(np.unique([*firsts, len(lengths)])):
-            if offsets[first] < offsets[after]:
-                own = slice(offsets[first], offsets[after])
-                states = by_letter[codes[own]] + by_script[scripts[own]]
-                self._pool_into(pooled[first:after], states, offsets[first : after + 1] - own.start)
+
+        def encode(first: int, after: int) -> None:
+            own = slice(offsets[first], offsets[after])
+            states = by_letter[codes[own]] + by_script[scripts[own]]
+            self._pool_into(pooled[first:after], states, offsets[first : after + 1] - own.start)
+
+        in_slices(encode, offsets, self._library, _BATCH_LETTERS)
         return functional.normalize(self.output(torch.from_numpy(pooled))) * torch.from_numpy(lengths > 0)[:, None]

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from mel_ray.compiled import compiled
 from mel_ray.encoder.backends.attention import attend
 from mel_ray.encoder.backends.interface import BERTS
-from mel_ray.int8.layers import ROW_STEP, Linear, floats, quantise_row
+from mel_ray.int8.layers import ROW_STEP, Linear, floats, in_slices, quantise_row
 from mel_ray.int8.products import Bytes, Library
 from mel_ray.int8.simd import LANES
-from mel_ray.ragged import Floats, Ints
+from mel_ray.ragged import Floats, Ints, offsets_of
 
 
 def supports(config: dict[str, Any]) -> bool:
@@ -117,7 +117,7 @@ class Int8Backend(nn.Module):
 
     def __init__(self, transformer: Any, library: Library, depth: int | None = None) -> None:
         super().__init__()
-        self.config = transformer.config
+        self.config, self._library = transformer.config, library
         self.embeddings = transformer.embeddings
         layers = list(transformer.encoder.layer)[:depth]
         norms = [None, *(layer.output.LayerNorm for layer in layers[:-1])]
@@ -127,11 +127,7 @@ class Int8Backend(nn.Module):
     def word_embeddings(self) -> nn.Embedding:
         return self.embeddings.word_embeddings
 
-    def forward(self, mask_BL: Tensor, layers: int | None, **inputs: Tensor) -> Tensor:
-        embedded_BLD = self.embeddings(**inputs)
-        lengths, positions = mask_BL.sum(1).numpy(), np.flatnonzero(mask_BL.numpy())
-        padded = embedded_BLD.view(-1, self.config.hidden_size).numpy()
-        states = padded[np.resize(positions, len(positions) + -len(positions) % ROW_STEP)]
+    def _through(self, states: Floats, lengths: Ints, layers: int | None) -> None:
         head_size = self.config.hidden_size // self.config.num_attention_heads
         scales = np.empty(len(states), np.float32)
         narrow = np.empty(states.shape, np.uint8)
@@ -142,5 +138,18 @@ class Int8Backend(nn.Module):
             _add_and_normalise(layer.mix.multiply(narrow), scales, layer.mix.bias, states, *layer.norms[0], narrow)
             _gelu(layer.widen.multiply(narrow), scales, layer.widen.bias, wide)
             _add_and_normalise(layer.narrow.multiply(wide), scales, layer.narrow.bias, states, *layer.norms[1], narrow)
-        padded[positions] = states[: len(positions)]
+
+    def forward(self, mask_BL: Tensor, layers: int | None, **inputs: Tensor) -> Tensor:
+        embedded_BLD = self.embeddings(**inputs)
+        lengths, positions = mask_BL.sum(1).numpy(), np.flatnonzero(mask_BL.numpy())
+        padded, offsets = embedded_BLD.view(-1, self.config.hidden_size).numpy(), offsets_of(lengths)
+
+        def encode(first: int, after: int) -> None:
+            own = positions[offsets[first] : offsets[after]]
+            self._through(
+                states := padded[np.resize(own, len(own) + -len(own) % ROW_STEP)], lengths[first:after], layers
+            )
+            padded[own] = states[: len(own)]
+
+        in_slices(encode, offsets, self._library)
         return embedded_BLD

@@ -3,29 +3,19 @@
 import math
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import faiss
 import numpy as np
 
 from mel_ray.compiled import compiled
+from mel_ray.index.manifest import RECALL_AT, SearchParams
 from mel_ray.index.vectors import gpu
 from mel_ray.index.vectors.quantised import Codes, Vectors
 from mel_ray.ragged import Floats, Ints
 
 # Below its default threshold FAISS leaves BLAS out, and small batches run six times slower.
 faiss.cvar.distance_compute_blas_threshold = 1
-
-RECALL_AT = 100
-
-
-class SearchParams(NamedTuple):
-    """Of a compressed index, for the `RECALL_AT` nearest vectors."""
-
-    probes: int
-    """Inverted lists searched."""
-    depth: int
-    """Hits that are re-scored for each one wanted."""
 
 
 @compiled

@@ -7,9 +7,9 @@ from typing import Any
 import faiss
 import numpy as np
 
-from mel_ray.index.manifest import CompressedSearch, ExactSearch
+from mel_ray.index.manifest import RECALL_AT, CompressedSearch, ExactSearch, SearchParams
 from mel_ray.index.vectors.quantised import Codes, Vectors, dequantise, in_blocks
-from mel_ray.index.vectors.search import RECALL_AT, SearchParams, near_rows
+from mel_ray.index.vectors.search import near_rows
 from mel_ray.ragged import Floats, Ints
 
 WANTED_RECALL = 0.97
