@@ -26,8 +26,8 @@ def _list_files(folder: LinkFolder, files: Sequence[Location], sample: Sample | 
     return [list_file(file, folder.read_options, folder.listings, sample) for file in files]
 
 
-def _chunks(options: ReadOptions, file: Location) -> Iterator[tuple[int, list[Record]]]:
-    return enumerate(chunked(read_records(file, options), _CHUNK_RECORDS, _CHUNK_BYTES))
+def _chunks(options: ReadOptions, records: int, file: Location) -> Iterator[tuple[int, list[Record]]]:
+    return enumerate(chunked(read_records(file, options), records, _CHUNK_BYTES))
 
 
 def _in_order(
@@ -59,9 +59,8 @@ def list_inputs(
     executor, options = workers(), folder.read_options
     if len(files) < executor.workers and size / len(files) >= _SMALL_BYTES:
         scan = partial(_in_order, executor, lambda records, own: list_records(records, options, own))
-        return [
-            listed_by(partial(scan, [file], sample, partial(_chunks, options)), file, folder.listings) for file in files
-        ]
+        read = partial(_chunks, options, _CHUNK_RECORDS)
+        return [listed_by(partial(scan, [file], sample, read), file, folder.listings) for file in files]
     step = -(-len(files) // _BATCHES)
     batches = enumerate(files[start : start + step] for start in range(0, len(files), step))
     return [listed for own in _in_order(executor, partial(_list_files, folder), batches, sample) for listed in own]
