@@ -11,7 +11,7 @@ import typer
 from benchmarks.commands import mel_ray
 from recipes.workspace import DEFAULT_WORK, Workspace, markdown
 
-_COPIES = {"wikidata": 60, "wikipedia": 6}
+_COPIES = {"wikidata": 60, "wikipedia": 12}
 
 
 def _wikidata(sample: bytes, copies: int) -> Iterator[bytes]:

@@ -30,11 +30,20 @@ def require_gpu() -> None:
 
 
 @contextmanager
-def loading() -> Iterator[None]:
-    """For objects that live until the process ends, which the garbage collector would scan again and again."""
+def without_gc() -> Iterator[None]:
+    """For a short step that makes many small objects. Looking for cycles among them can take half of its time."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """For objects that live until the process ends, which the garbage collector would scan again and again."""
+    with without_gc():
+        yield
         gc.freeze()
-        gc.enable()

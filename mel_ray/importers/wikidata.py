@@ -16,6 +16,7 @@ from mel_ray.importers.dumps import Chunk, CutShortError, Imported, Spool, in_ch
 from mel_ray.io.files import DECOMPRESSION_ERRORS, open_bytes
 from mel_ray.io.raw import MAX_RECORD_BYTES
 from mel_ray.io.writers import write_records
+from mel_ray.process import without_gc
 from mel_ray.progress import Meter
 from mel_ray.records.entities import Entity
 from mel_ray.storage.location import Location
@@ -142,6 +143,7 @@ def to_entity(item: dict[str, Any], languages: Sequence[str]) -> Entity | None:
     )
 
 
+@without_gc()
 def convert(chunk: Chunk, wanted: Filter) -> Converted:
     converted, entities = Converted(chunk.number, chunk.fault), []
     for position, line in enumerate(chunk.items, 1):

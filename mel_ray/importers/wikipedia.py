@@ -14,6 +14,7 @@ from mel_ray.importers.wikitext import Site, page_title, to_prose
 from mel_ray.io.files import DECOMPRESSION_ERRORS, open_bytes
 from mel_ray.io.readers import read_entities
 from mel_ray.io.writers import write_records
+from mel_ray.process import without_gc
 from mel_ray.progress import Meter
 from mel_ray.records.entities import Entity
 from mel_ray.records.fields import NIL
@@ -101,6 +102,7 @@ class Titles:
         return None if _PREFIXED.match(title) else NIL
 
 
+@without_gc()
 def convert(chunk: Chunk, site: Site) -> tuple[Chunk, bytes, Titles]:
     titles, articles = Titles(), []
     for page in chunk.items:

@@ -13,6 +13,7 @@ from mel_ray.io.raw import Record, Reject, parse_records
 from mel_ray.names.forms import Form, forms_of
 from mel_ray.names.terms import FoldedTexts
 from mel_ray.names.values import value_terms
+from mel_ray.process import without_gc
 from mel_ray.ragged import Flags, Ints, Ragged, offsets_of
 from mel_ray.records.columns import ReadOptions
 from mel_ray.records.entities import Entity, has_unreadable_popularity, parse_entity
@@ -123,6 +124,7 @@ def read_table(file: Location) -> pa.Table:
     return pa.ipc.open_file(pa.py_buffer(file.read_bytes())).read_all()
 
 
+@without_gc()
 def prepare_chunk(records: list[Record], options: ReadOptions, work: Location, update: int) -> EntityChunk:
     columns: set[str] = set()
     parsed, rejects = parse_records(
