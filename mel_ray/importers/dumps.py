@@ -12,7 +12,7 @@ from mel_ray.storage.location import Location
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_CHUNK_BYTES = 1 << 20
+CHUNK_MIB = 4
 
 
 class CutShortError(Exception):
@@ -32,7 +32,7 @@ def in_chunks(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[Ch
     try:
         for item in items:
             held.append(item)
-            if (total := total + size(item)) >= _CHUNK_BYTES:
+            if (total := total + size(item)) >= CHUNK_MIB << 20:
                 yield Chunk(number, held)
                 number, held, total = number + 1, [], 0
     except CutShortError as error:

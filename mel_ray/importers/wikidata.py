@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from mel_ray.errors import MelRayError
-from mel_ray.importers.dumps import Chunk, CutShortError, Imported, Spool, in_chunks, pack
+from mel_ray.importers.dumps import CHUNK_MIB, Chunk, CutShortError, Imported, Spool, in_chunks, pack
 from mel_ray.io.files import DECOMPRESSION_ERRORS, open_bytes
 from mel_ray.io.raw import MAX_RECORD_BYTES
 from mel_ray.io.writers import write_records
@@ -202,7 +202,7 @@ def write_entities(
         named_items.update(done.named_items)
         counts.update(done.counts)
         fault = fault or done.fault
-        meter.add(1)
+        meter.add(CHUNK_MIB)
 
     names = look_up(named_items) if named_items else {}
 
