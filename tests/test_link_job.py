@@ -33,8 +33,9 @@ def test_index_and_link_agree_with_the_linker_on_both_shard_routes(cli, tmp_path
     kb = write_lines(tmp_path / "kb.jsonl", [place | {"note": "x" * 400} for place in places])
     documents = made_up_documents(places, 120)
     pq.write_table(pa.Table.from_pylist(documents), tmp_path / "documents.parquet")
-    ran = cli("index", kb, "--out", tmp_path / "index", "--model", tiny_model, "--shards", 4, "--workers", 2)
-    assert "2,500 entities in 4 shard(s)" in ran.out
+    shared_search = "--shards", 4, "--set", "search=compressed"
+    ran = cli("index", kb, "--out", tmp_path / "index", "--model", tiny_model, *shared_search, "--workers", 2)
+    assert "2,500 entities in 4 shard(s), compressed" in ran.out
     table = pa.Table.from_pylist(documents)
     expected = Linker.load(tmp_path / "index").survey(table).link(table)
     for mode, workers in (("mapped", 1), ("actors", 2)):
