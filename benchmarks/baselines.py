@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_matrix
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from mel_ray.index.shard import VectorQuery
@@ -19,7 +20,7 @@ class Guesses(NamedTuple):
     scores: np.ndarray
 
 
-def ranked_names(entities: Sequence[Entity], langs: set[str]) -> list[tuple[str, str]]:
+def _names(entities: Sequence[Entity], langs: set[str]) -> list[tuple[str, str]]:
     """Among namesakes, the most popular comes first, and then the one with the most names."""
     ranked = sorted(entities, key=lambda entity: (-(entity.popularity or 0), -len(entity.all_names())))
     return [
@@ -32,15 +33,21 @@ def ranked_names(entities: Sequence[Entity], langs: set[str]) -> list[tuple[str,
 
 
 def exact_name(entities: Sequence[Entity], texts: Sequence[str], langs: set[str]) -> Guesses:
-    by_name = {name.casefold(): entity for name, entity in reversed(ranked_names(entities, langs))}
+    by_name = {name.casefold(): entity for name, entity in reversed(_names(entities, langs))}
     found = [by_name.get(text.casefold()) for text in texts]
     return Guesses(found, np.array([entity is not None for entity in found], float))
 
 
-def character_tf_idf(entities: Sequence[Entity], texts: Sequence[str], langs: set[str]) -> Guesses:
-    names, ids = zip(*ranked_names(entities, langs), strict=True)
+def fitted_tf_idf(entities: Sequence[Entity], langs: set[str]) -> tuple[TfidfVectorizer, csr_matrix, tuple[str, ...]]:
+    """The vectoriser, a matrix of grams by names, and each name's entity."""
+    names, ids = zip(*_names(entities, langs), strict=True)
     vectoriser = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3), dtype=np.float32)
-    by_gram, queries = vectoriser.fit_transform(names).T.tocsr(), vectoriser.transform(texts)
+    return vectoriser, vectoriser.fit_transform(names).T.tocsr(), ids
+
+
+def character_tf_idf(entities: Sequence[Entity], texts: Sequence[str], langs: set[str]) -> Guesses:
+    vectoriser, by_gram, ids = fitted_tf_idf(entities, langs)
+    queries = vectoriser.transform(texts)
     best, scores = [], []
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         cosines = (queries[start : start + _TEXTS_AT_ONCE] @ by_gram).toarray()

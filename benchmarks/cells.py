@@ -11,10 +11,9 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import typer
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sparse_dot_topn import sp_matmul_topn
 
-from benchmarks.baselines import ranked_names
+from benchmarks.baselines import fitted_tf_idf
 from benchmarks.commands import mel_ray
 from mel_ray.records.fields import NIL
 from recipes.workspace import DEFAULT_WORK, Workspace, markdown
@@ -44,9 +43,8 @@ def _from_the_table(space: Workspace, rng: random.Random) -> list[tuple[str, str
 
 def _tf_idf(space: Workspace, texts: tuple[str, ...], gold: tuple[str, ...]) -> dict:
     """Without reading or fitting, as `link` is timed without `index`."""
-    names, ids = zip(*ranked_names(list(space.entities("toponyms")), {"en"}), strict=True)
-    vectoriser = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3), dtype=np.float32)
-    by_gram, started = vectoriser.fit_transform(names).T.tocsr(), time.perf_counter()
+    vectoriser, by_gram, ids = fitted_tf_idf(list(space.entities("toponyms")), {"en"})
+    started = time.perf_counter()
     top = sp_matmul_topn(vectoriser.transform(texts), by_gram, top_n=10, n_threads=os.cpu_count())
     seconds = time.perf_counter() - started
     top.sort_indices()  # A tie goes to the most popular.

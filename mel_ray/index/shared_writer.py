@@ -13,7 +13,7 @@ import numpy as np
 from mel_ray.index.manifest import CompressedSearch
 from mel_ray.index.shard_writer import ShardPlan
 from mel_ray.index.vectors import writer
-from mel_ray.index.vectors.quantised import Vectors
+from mel_ray.index.vectors.quantised import Vectors, add_codes
 from mel_ray.storage.location import Location
 
 # The sample comes from this many times as many entities, spread over the whole input.
@@ -59,7 +59,7 @@ class SharedBuild:
         parts = {}
         for kind, codes in plan.read()[1]:
             if kind in queries:
-                writer.add(index := _read(self.work / kind), codes)
+                add_codes(index := _read(self.work / kind), codes)
                 _write(index, file := self.work / f"{kind}-{plan.folder.name}")
                 parts[kind] = Part(file, len(codes), writer.exact_nearest(codes, queries[kind]))
         return plan.folder.name, parts

@@ -10,7 +10,7 @@ import faiss
 import numpy as np
 import torch
 
-from mel_ray.index.vectors.quantised import in_blocks
+from mel_ray.index.vectors.quantised import add_codes
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,8 @@ class GpuIndexes:
             parts, index = [np.load(file, mmap_mode="r") for file in files], None
             if (size := 2 * sum(codes.size for codes in parts)) <= self._left:
                 self._left, index = self._left - size, self._empty(parts[0].shape[1])
-                for block in (block for codes in parts for block in in_blocks(codes)):
-                    index.add(block)
+                for codes in parts:
+                    add_codes(index, codes)
             else:
                 log.warning("The GPU has no room for %s, so the CPU searches it.", files[0])
             self._held[files] = index

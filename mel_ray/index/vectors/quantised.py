@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,6 +36,12 @@ def dequantise(codes: Codes) -> Vectors:
 def in_blocks(codes: Codes) -> Iterator[Vectors]:
     """Dequantised a few at a time, as all at once would take four times the memory."""
     return (dequantise(codes[start : start + _BLOCK]) for start in range(0, len(codes), _BLOCK))
+
+
+def add_codes(index: Any, codes: Codes) -> None:
+    """To a FAISS index."""
+    for block in in_blocks(codes):
+        index.add(block)
 
 
 def cache_file(cache: Location, model: str, texts: Sequence[str]) -> Location:

@@ -8,9 +8,9 @@ import faiss
 import numpy as np
 
 from mel_ray.index.manifest import RECALL_AT, CompressedSearch, ExactSearch, SearchParams
-from mel_ray.index.vectors.quantised import Codes, Vectors, dequantise, in_blocks
+from mel_ray.index.vectors.quantised import Codes, Vectors, add_codes, dequantise, in_blocks
 from mel_ray.index.vectors.search import near_rows
-from mel_ray.ragged import Floats, Ints
+from mel_ray.ragged import Floats, Ints, offsets_of
 
 WANTED_RECALL = 0.97
 MIN_TO_COMPRESS = 2000
@@ -45,14 +45,9 @@ def trained_index(sample: Codes, lists: int) -> tuple[Any, Vectors]:
     return index, dequantise(sample[rng.choice(readable if len(readable) else 1, _SAMPLE_QUERIES)])
 
 
-def add(index: Any, codes: Codes) -> None:
-    for block in in_blocks(codes):
-        index.add(block)
-
-
 def nearest_of(parts: Sequence[Nearest], sizes: Sequence[int]) -> Nearest:
     """From those of consecutive parts with so many vectors."""
-    firsts = np.cumsum([0, *sizes])
+    firsts = offsets_of(sizes)
     cosines = np.hstack([cosines for cosines, _ in parts])
     rows = np.hstack([rows + first for (_, rows), first in zip(parts, firsts, strict=False)])
     best = np.argsort(-cosines, axis=1)[:, :_WITH_TIES]
@@ -98,8 +93,8 @@ def write_compressed(filled: Any, file: Path, queries: Vectors, nearest: Nearest
 def write_index(codes: Codes, file: Path, compressed: bool) -> ExactSearch | CompressedSearch:
     if compressed and len(codes) >= MIN_TO_COMPRESS:
         index, queries = trained_index(codes, list_count(len(codes)))
-        add(index, codes)
+        add_codes(index, codes)
         return write_compressed(index, file, queries, exact_nearest(codes, queries))
-    add(index := faiss.IndexFlatIP(codes.shape[1]), codes)
+    add_codes(index := faiss.IndexFlatIP(codes.shape[1]), codes)
     faiss.write_index(index, str(file))
     return ExactSearch()
