@@ -11,11 +11,13 @@ from mel_ray.io.files import find_files
 from mel_ray.io.scans import InputFiles, scan_here
 from mel_ray.model.folder import Model
 from mel_ray.names.name_model import NameModel, Spelling
+from mel_ray.progress import Meter
 from mel_ray.records.columns import ReadOptions
 from mel_ray.records.documents import parse_document
 from mel_ray.training.augmentation import respelled
 from mel_ray.training.labels import sample_documents
 from mel_ray.training.name_model.refit import agreed_spellings, learn_target_spellings
+from mel_ray.training.ranker.refit import training_batches
 from tests import samples
 from tests.conftest import build_index
 from tests.samples import document
@@ -121,3 +123,19 @@ def test_dev_turns_down_a_worse_ranker(cli, tmp_path, places):
     assert "The refit made it worse on dev" in ran.out
     model = Model.named(str(tmp_path / "model"))
     assert model.ranker.read_bytes() == Model.named("none").ranker.read_bytes() and model.priors is None
+
+
+def test_a_refit_sees_the_features_that_linking_computes(tmp_path, tiny_model):
+    entities = [{"id": "1", "name": "Kama", "description": "a river"}, {"id": "2", "name": "Kama"}]
+    linker = Linker.load(build_index(tmp_path, entities, tiny_model))
+    labelled = document("They sailed down the Kama.", "Kama")
+    labelled["mentions"][0]["entity"] = "1"
+    documents = [parse_document(labelled, labelled=True)]
+    (batch,) = training_batches(linker, documents, None, Meter("mentions"))
+    fitted, linked = (
+        linker.rerank_inputs(candidates, linker.ranker.local, linker.ranker.groups, "labelled").features.pairs
+        for candidates in (batch.candidates, linker.candidates(documents, None))
+    )
+    assert linked["context_fit.known"].tolist() == [True, False]
+    for name, values in linked.items():
+        assert fitted[name].tolist() == pytest.approx(values.tolist()), name

@@ -49,7 +49,7 @@ class Candidates:
     full_names: Ints
     """An earlier mention that this one seems to shorten, or -1."""
     contexts: ContextVectors | None
-    """Present if a trained encoder retrieved with them."""
+    """Present if a trained encoder retrieved with them, or if a refit keeps them."""
     chance_cosines: Floats
     values: Values
 

@@ -11,12 +11,15 @@ from mel_ray.records.documents import Document
 
 class ContextVectors(NamedTuple):
     encoded: Flags
-    """Which mentions have a row in the other two."""
+    """Which mentions have a row in `spans` and `windows`."""
     spans: Vectors
     windows: Vectors
+    trained: bool
+    """Whether their encoder was."""
 
 
 def encode_contexts(encoder: Encoder, documents: Sequence[Document], wanted: Flags) -> ContextVectors:
     flags = iter(wanted.tolist())
     spans = [[mention.span for mention in document.mentions or () if next(flags)] for document in documents]
-    return ContextVectors(wanted, *map(as_vectors, encoder.mentions([document.text for document in documents], spans)))
+    of_spans, of_windows = encoder.mentions([document.text for document in documents], spans)
+    return ContextVectors(wanted, as_vectors(of_spans), as_vectors(of_windows), encoder.config.trained)

@@ -48,7 +48,7 @@ def context_features(pairs: OpenPairs) -> Features:
     known, cosines = np.zeros(len(mention_index), bool), np.zeros((len(mention_index), len(_COSINES)), np.float32)
     if contexts is not None:
         # Only a trained encoder can compare a context with a bare name.
-        comparable = candidates.column("described")[pairs.chosen] | (candidates.contexts is not None)
+        comparable = candidates.column("described")[pairs.chosen] | contexts.trained
         if (known := contexts.encoded[mention_index] & comparable).any():
             entities, queries = candidates.entities[pairs.chosen][known], np.cumsum(contexts.encoded) - 1
             cosines[known] = pairs.index.context_cosines(

@@ -37,16 +37,13 @@ _DECAY_WITH_ONE_LABEL = 30.0
 
 def relabelled(document: Document, known: Container[str], hidden: Container[str] = ()) -> Document:
     """An id that the knowledge base lacks is no label; a hidden entity is NIL."""
-    mentions = [
-        mention._replace(
-            entity=NIL
-            if mention.entity in hidden or mention.entity == NIL
-            else mention.entity
-            if mention.entity in known
-            else None
-        )
-        for mention in document.mentions or ()
-    ]
+
+    def label(entity: str | None) -> str | None:
+        if entity == NIL or entity in hidden:
+            return NIL
+        return entity if entity in known else None
+
+    mentions = [mention._replace(entity=label(mention.entity)) for mention in document.mentions or ()]
     return replace(document, mentions=mentions)
 
 
@@ -73,7 +70,7 @@ def read_labels(
     return counts, sorted(held, key=lambda document: (document.id, document.text))
 
 
-def _training_batches(
+def training_batches(
     linker: Linker, documents: list[Document], priors: Priors | None, meter: Meter
 ) -> list[TrainingBatch]:
     """With their contexts, which each fit would else encode again."""
@@ -119,11 +116,11 @@ def refit_ranker(
         counts, documents = counts - count_links(documents) + count_links(visible), visible
     linker = Linker(start.model, ShardedIndex.mapped(start.index.version, text_hashes(hidden)), start.options)
     folds, meter = list(folds_with_priors(documents, counts)), Meter("mentions read for the ranker")
-    true = [_training_batches(linker, fold, priors, meter) for fold, priors in folds]
+    true = [training_batches(linker, fold, priors, meter) for fold, priors in folds]
     exact = _mostly_exact_languages(chain(*true))
     # The priors stay those of the true spellings: they will not know another language's either.
     copies = [
-        _training_batches(
+        training_batches(
             linker, respelled([one for one in fold if one.language in exact], settings.seed), priors, meter
         )
         for fold, priors in folds
