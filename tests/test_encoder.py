@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from mel_ray.encoder.backends.attention import attend
-from mel_ray.encoder.folders import copy_encoder_files, load_encoder, load_for_inference
+from mel_ray.encoder.folders import copy_encoder_files, for_inference, load_encoder, load_for_inference
 from mel_ray.encoder.tokens import CLOSE_MARKER, OPEN_MARKER
 from mel_ray.errors import MelRayError
 from mel_ray.index.vectors.quantised import dequantise, quantise
@@ -271,3 +271,10 @@ def test_threads_give_the_vectors_of_one_thread():
         vectors.append((encoder.names(names), name_model.encode(list(map(Spelling.of, names)))))
     torch.set_num_threads(before)
     torch.testing.assert_close(*vectors, atol=0.01, rtol=0)
+
+
+def test_pooling_by_the_first_token_alone_gives_what_a_whole_pass_gives(tiny_model):
+    encoder = for_inference(load_encoder(tiny_model, torch.device("cpu"), torch.float32, pooling="cls"), "auto")
+    texts = [NAMES[3][:cut] for cut in range(1, 40)]
+    _, whole = encoder.mentions(texts, [[(0, 1)]] * len(texts))
+    torch.testing.assert_close(encoder.entities(texts), whole, atol=1e-4, rtol=0)

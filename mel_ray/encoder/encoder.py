@@ -106,7 +106,7 @@ class Encoder(nn.Module):
         spans_MD = torch.zeros(span_count, self.dimensions, device=self.device)
         for numbers in self._batches(windows):
             batch = [windows[number] for number in numbers]
-            states_BLD, mask_BL = self._states(batch)
+            states_BLD, mask_BL = self._states(batch, first_only=self.config.pooling == "cls" and not span_count)
             windows_WD[numbers] = self._project(self._pool(states_BLD, mask_BL))
             if spans := [(row, *span) for row, window in enumerate(batch) for span in window.spans.values()]:
                 spans_MD[[number for window in batch for number in window.spans]] = self._project(
@@ -127,7 +127,9 @@ class Encoder(nn.Module):
             yield order[start : start + rows]
             start += rows
 
-    def _states(self, batch: Sequence[Window], layers: int | None = None) -> tuple[Tensor, Tensor]:
+    def _states(
+        self, batch: Sequence[Window], layers: int | None = None, first_only: bool = False
+    ) -> tuple[Tensor, Tensor]:
         rows = [self.tokens.prefix + window.ids + self.tokens.suffix for window in batch]
         lengths = np.array([len(row) for row in rows])
         mask = np.arange(lengths.max() + -lengths.max() % _LENGTH_STEP[self.device.type]) < lengths[:, None]
@@ -140,7 +142,7 @@ class Encoder(nn.Module):
             for marker, vector_D in zip((OPEN_MARKER, CLOSE_MARKER), self.markers, strict=True):
                 words_BLD = torch.where((ids_BL == marker)[..., None], vector_D, words_BLD)
             inputs = {"inputs_embeds": words_BLD}
-        return self.backend(mask_BL, layers, **inputs), mask_BL
+        return self.backend(mask_BL, layers, first_only, **inputs), mask_BL
 
     def _pool(self, states_BLD: Tensor, mask_BL: Tensor) -> Tensor:
         if self.config.pooling == "cls":

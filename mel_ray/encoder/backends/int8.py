@@ -94,6 +94,10 @@ def _attend(rows: Floats, scales: Floats, bias: Floats, lengths: Ints, size: int
         first += length
 
 
+def _filled_up(rows: Ints) -> Ints:
+    return np.resize(rows, len(rows) + -len(rows) % ROW_STEP)
+
+
 def _joined(library: Library, parts: list[nn.Linear], norm: nn.LayerNorm | None = None) -> Linear:
     return Linear(library, torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts]), norm)
 
@@ -127,29 +131,33 @@ class Int8Backend(nn.Module):
     def word_embeddings(self) -> nn.Embedding:
         return self.embeddings.word_embeddings
 
-    def _through(self, states: Floats, lengths: Ints, layers: int | None) -> None:
-        head_size = self.config.hidden_size // self.config.num_attention_heads
+    def _through(self, states: Floats, lengths: Ints, layers: int | None, first_only: bool) -> Floats:
+        head_size, used = self.config.hidden_size // self.config.num_attention_heads, self._layers[:layers]
         scales = np.empty(len(states), np.float32)
         narrow = np.empty(states.shape, np.uint8)
         wide = np.empty((len(states), self.config.intermediate_size), np.uint8)
         _quantise(states, narrow, scales)
-        for layer in self._layers[:layers]:
+        for layer in used:
             _attend(layer.projections.multiply(narrow), scales, layer.projections.bias, lengths, head_size, narrow)
+            if first_only and layer is used[-1]:
+                # After the last attention, no token affects another.
+                rows = _filled_up(offsets_of(lengths)[:-1])
+                states, narrow, scales, wide = states[rows], narrow[rows], scales[rows], wide[: len(rows)]
             _add_and_normalise(layer.mix.multiply(narrow), scales, layer.mix.bias, states, *layer.norms[0], narrow)
             _gelu(layer.widen.multiply(narrow), scales, layer.widen.bias, wide)
             _add_and_normalise(layer.narrow.multiply(wide), scales, layer.narrow.bias, states, *layer.norms[1], narrow)
+        return states
 
-    def forward(self, mask_BL: Tensor, layers: int | None, **inputs: Tensor) -> Tensor:
+    def forward(self, mask_BL: Tensor, layers: int | None, first_only: bool, **inputs: Tensor) -> Tensor:
         embedded_BLD = self.embeddings(**inputs)
         lengths, positions = mask_BL.sum(1).numpy(), np.flatnonzero(mask_BL.numpy())
         padded, offsets = embedded_BLD.view(-1, self.config.hidden_size).numpy(), offsets_of(lengths)
 
         def encode(first: int, after: int) -> None:
             own = positions[offsets[first] : offsets[after]]
-            self._through(
-                states := padded[np.resize(own, len(own) + -len(own) % ROW_STEP)], lengths[first:after], layers
-            )
-            padded[own] = states[: len(own)]
+            states = self._through(padded[_filled_up(own)], lengths[first:after], layers, first_only)
+            wanted = positions[offsets[first:after]] if first_only else own
+            padded[wanted] = states[: len(wanted)]
 
         in_slices(encode, offsets, self._library)
         return embedded_BLD

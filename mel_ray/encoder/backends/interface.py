@@ -15,5 +15,8 @@ class Backend(Protocol):
     @property
     def word_embeddings(self) -> nn.Embedding: ...
 
-    def __call__(self, mask_BL: Tensor, layers: int | None, **inputs: Tensor) -> Tensor:
-        """The states in float32, from `input_ids` or `inputs_embeds`. Only a BERT can stop after some `layers`."""
+    def __call__(self, mask_BL: Tensor, layers: int | None, first_only: bool, **inputs: Tensor) -> Tensor:
+        """The states in float32, from `input_ids` or `inputs_embeds`. Only a BERT can stop after some `layers`.
+
+        With `first_only`, just the first token's state need be right.
+        """

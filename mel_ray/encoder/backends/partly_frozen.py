@@ -28,9 +28,10 @@ class PartlyFrozenBackend(TorchBackend):
         known = {key: self._states[key] for key in keys if key in self._states}
         if new := [row for row, key in enumerate(keys) if key not in known]:
             self.transformer.embeddings.eval()  # Or its dropout would be cached.
-            for row, states_LD in zip(new, self._lower(mask_BL[new], None, input_ids=ids_BL[new]), strict=True):
+            states_BLD = self._lower(mask_BL[new], layers=None, first_only=False, input_ids=ids_BL[new])
+            for row, states_LD in zip(new, states_BLD, strict=True):
                 known[keys[row]] = self._states[keys[row]] = states_LD[: lengths[row]].half()
         return torch.nn.utils.rnn.pad_sequence([known[key] for key in keys], batch_first=True).float()
 
-    def forward(self, mask_BL: Tensor, layers: int | None, **inputs: Tensor) -> Tensor:
+    def forward(self, mask_BL: Tensor, layers: int | None, first_only: bool, **inputs: Tensor) -> Tensor:
         return self._through(self._frozen_states(mask_BL, inputs["input_ids"]), mask_BL, slice(self._frozen, layers))

@@ -17,7 +17,7 @@ class TorchBackend(nn.Module):
     def word_embeddings(self) -> nn.Embedding:
         return self.transformer.get_input_embeddings()
 
-    def forward(self, mask_BL: Tensor, layers: int | None, **inputs: Tensor) -> Tensor:
+    def forward(self, mask_BL: Tensor, layers: int | None, first_only: bool, **inputs: Tensor) -> Tensor:
         # Transformers' own way looks into the mask, for which the CPU must wait until the GPU is idle.
         if layers is None and self.config.model_type not in BERTS:
             return self.transformer(**inputs, attention_mask=mask_BL).last_hidden_state.float()
