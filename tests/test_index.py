@@ -200,6 +200,8 @@ def test_shards_share_one_search_that_outlives_updates_and_the_cache(cli, tmp_pa
         index = build_index(tmp_path / name, places, tiny_model, search="compressed", shards=shards, vector_cache=cache)
         assert sorted(file.name for file in index.glob("shards/*/*.faiss")) == ["names.faiss", "spellings.faiss"]
         assert not list(index.glob("shards/*/parts"))
+        stored = sum(file.stat().st_size for file in index.glob("shards/*/*"))
+        assert Linker.load(index).index.version.total_bytes == stored
         links = Linker.load(index).link(documents)
         assert len(set(samples.answers(exact)) - set(samples.answers(links))) <= 0.02 * len(exact)
 

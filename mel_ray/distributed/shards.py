@@ -58,7 +58,7 @@ def needs_actors(index: IndexVersion, plan: Plan) -> bool:
             f"A shard of {index.place} takes {largest / GIB:.1f} GiB, and a node has {plan.node_memory / GIB:.1f} GiB. "
             "Index with more --shards."
         )
-    return sum(index.shard_bytes()) > room
+    return index.total_bytes > room
 
 
 @contextmanager

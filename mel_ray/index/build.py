@@ -71,13 +71,19 @@ def plan_shards(
     count = shards or default_shards(int(firsts[-1]), vectors, node_memory)
     compressed = wants_compression(search, vectors)
     shared = may_share and compressed and count > 1 and firsts[-1] >= MIN_TO_COMPRESS
-    searched = ["spellings", "names", *(["entities"] if by_context else [])]
+    searched = [kind for kind in vector_files[chunks[0].table] if by_context or kind != "entities"]
     build, plans = uuid.uuid4().hex[:12], []
     for number, (start, end) in enumerate(
         pairwise(np.unique(np.linspace(0, firsts[-1], count + 1).round().astype(int)))
     ):
         slices = [
-            Slice(chunk.table, vector_files[chunk.table], int(max(start, first) - first), int(min(end, after) - first))
+            Slice(
+                table=chunk.table,
+                vectors=vector_files[chunk.table],
+                start=int(max(start, first) - first),
+                end=int(min(end, after) - first),
+                is_whole=bool(start <= first and after <= end),
+            )
             for chunk, (first, after) in zip(chunks, pairwise(firsts), strict=True)
             if first < end and after > start
         ]

@@ -48,6 +48,11 @@ class IndexVersion:
     def shard_bytes(self) -> list[int]:
         return [sum(entry.files.values()) for entry in self.shards]
 
+    @property
+    def total_bytes(self) -> int:
+        """With the shared search."""
+        return sum(size for entry in self.manifest.folders() for size in entry.files.values())
+
     def _checked(self, entry: ShardEntry | SharedSearch) -> Location:
         folder = self.place / SHARDS / entry.name
         check_files(folder, entry.files, "mel-ray index")

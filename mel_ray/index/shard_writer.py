@@ -1,7 +1,7 @@
 """Building one shard: an immutable folder of flat arrays and FAISS indexes."""
 
 import tempfile
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,17 +33,19 @@ class Slice:
     vectors: dict[str, Location]
     start: int
     end: int
+    is_whole: bool
 
-    def read(self, by_context: bool) -> tuple[pa.Table, dict[str, Codes]]:
+    def codes(self, kind: str, by_context: bool) -> Codes:
+        codes = read_codes(self.vectors[kind])
+        if self.is_whole and kind != "entities":
+            return codes
         table = read_table(self.table)
-        codes = {kind: read_codes(file) for kind, file in self.vectors.items()}
         firsts = offsets_of(pc.list_value_length(table["main_names"]).to_numpy())
-        if "entities" in codes:
-            texts, codes["entities"] = codes["entities"], codes["names"][firsts[:-1]]
-            codes["entities"][has_own_vector(table, by_context)] = texts
-        bounds = {"entities": slice(self.start, self.end)}
-        names = slice(firsts[self.start], firsts[self.end])
-        return table[bounds["entities"]], {kind: rows[bounds.get(kind, names)] for kind, rows in codes.items()}
+        if kind != "entities":
+            return codes[firsts[self.start] : firsts[self.end]]
+        of_entities = read_codes(self.vectors["names"])[firsts[:-1]]
+        of_entities[has_own_vector(table, by_context)] = codes
+        return of_entities[self.start : self.end]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +58,11 @@ class ShardPlan:
     shared: bool
     """Whether that is one index for all shards, and not its own."""
 
-    def read(self) -> tuple[pa.Table, Iterator[tuple[str, Codes]]]:
-        """The codes are joined one kind at a time, to spare memory."""
-        tables, codes = zip(*(piece.read("entities" in self.searched) for piece in self.slices), strict=True)
-        joined = ((kind, np.concatenate([of_slice.pop(kind) for of_slice in codes])) for kind in list(codes[0]))
-        return pa.concat_tables(tables), joined
+    def table(self) -> pa.Table:
+        return pa.concat_tables(read_table(piece.table)[piece.start : piece.end] for piece in self.slices)
+
+    def codes(self, kind: str) -> Codes:
+        return np.concatenate([piece.codes(kind, "entities" in self.searched) for piece in self.slices])
 
     @property
     def entities(self) -> int:
@@ -109,7 +111,7 @@ class ShardContent(NamedTuple):
 
 
 def _content(plan: ShardPlan) -> ShardContent:
-    table, codes = plan.read()
+    table, codes = plan.table(), ((kind, plan.codes(kind)) for kind in plan.slices[0].vectors)
     arrays = _name_arrays(table) | {"entity_vectors": offsets_of(pc.list_value_length(table["main_names"]).to_numpy())}
     return ShardContent(table.drop_columns(["forms", "main_names", "value_terms"]), arrays, codes)
 

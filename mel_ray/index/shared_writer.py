@@ -51,17 +51,16 @@ class SharedBuild:
 
     def train(self, sample: ShardPlan, kind: str) -> tuple[str, Vectors]:
         """Gives the queries to tune with."""
-        index, queries = writer.trained_index(dict(sample.read()[1])[kind], self.lists)
+        index, queries = writer.trained_index(sample.codes(kind), self.lists)
         _write(index, self.work / kind)
         return kind, queries
 
     def compress(self, queries: dict[str, Vectors], plan: ShardPlan) -> tuple[str, dict[str, Part]]:
         parts = {}
-        for kind, codes in plan.read()[1]:
-            if kind in queries:
-                add_codes(index := _read(self.work / kind), codes)
-                _write(index, file := self.work / f"{kind}-{plan.folder.name}")
-                parts[kind] = Part(file, len(codes), writer.exact_nearest(codes, queries[kind]))
+        for kind in queries:
+            add_codes(index := _read(self.work / kind), codes := plan.codes(kind))
+            _write(index, file := self.work / f"{kind}-{plan.folder.name}")
+            parts[kind] = Part(file, len(codes), writer.exact_nearest(codes, queries[kind]))
         return plan.folder.name, parts
 
     def join(self, given: tuple[str, Vectors, Sequence[Part]]) -> tuple[str, CompressedSearch]:
