@@ -49,7 +49,7 @@ class Record(NamedTuple):
     @classmethod
     def of(cls, origin: Origin, number: int, fields: Any) -> "Record":
         # Bytes that are no text become JSON escapes, and matter only if their field is used.
-        content = json.dumps(fields, default=_plain, ensure_ascii=False).encode(errors="backslashreplace")
+        content = _ENCODER.encode(fields).encode(errors="backslashreplace")
         return cls(origin, number, content) if len(content) <= MAX_RECORD_BYTES else cls.too_large(origin, number)
 
     @classmethod
@@ -72,13 +72,17 @@ def _plain(value: Any) -> str:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
 
 
+_ENCODER = json.JSONEncoder(default=_plain, ensure_ascii=False)
+# Fractions stay as written, so that the id 1e3 does not become 1000.0.
+_EXACT_DECODER = json.JSONDecoder(parse_float=str)
+
+
 def decode(record: Record, exact_numbers: bool = True) -> dict[str, Any]:
     """The record under the user's own column names."""
     if record.fault:
         raise BadRecordError(record.fault)
     try:
-        # Fractions stay as written, so that the id 1e3 does not become 1000.0.
-        columns = json.loads(record.content.decode(), parse_float=str if exact_numbers else None)
+        columns = (_EXACT_DECODER.decode if exact_numbers else json.loads)(record.content.decode())
     except UnicodeDecodeError:
         raise BadRecordError(f"it is not UTF-8. {ENCODING_ADVICE}") from None
     except (ValueError, RecursionError) as error:

@@ -38,6 +38,11 @@ def _filled_rows(table: Table) -> Iterator[tuple[Row, dict[str, str]]]:
             yield row, empty | dict(zip(table.header, row.cells, strict=False))
 
 
+def _record(origin: Origin, row: Row, columns: dict[str, str]) -> Record:
+    record = Record.of(origin, row.line, columns)
+    return record._replace(fault=row.fault) if row.fault else record
+
+
 def _document_of(parsed: _Parsed) -> Any:
     fields = parsed.fields
     joinable = fields.get("id") and fields.get("text") and not parsed.row.fault and row_mention(fields)
@@ -54,8 +59,7 @@ def _joined(origin: Origin, group: Iterator[_Parsed], options: ReadOptions) -> I
 
     rows = [(parsed.row.line, mention(parsed.fields)) for parsed in group]
     if not rows:
-        record = Record.of(origin, first.row.line, first.columns)
-        yield record._replace(fault=first.row.fault or record.fault)
+        yield _record(origin, first.row, first.columns)
         return
     rows.insert(0, (first.row.line, mention(first.fields)))
     mentions, repeats, taken = [], [], set()
@@ -78,9 +82,7 @@ def _joined(origin: Origin, group: Iterator[_Parsed], options: ReadOptions) -> I
 def table_records(file: Location, table: Table, options: ReadOptions) -> Iterator[Record]:
     """Neighbouring rows with one id and text are one document."""
     origin = Origin.of(file, "table")
-    has_text = options.kind == "documents" and {"id", "text"} <= set(options.select(dict.fromkeys(table.header)))
-    parsed = (
-        _Parsed(row, columns, options.select(columns) if has_text else {}) for row, columns in _filled_rows(table)
-    )
-    for _, group in groupby(parsed, _document_of):
-        yield from _joined(origin, group, options)
+    if options.kind == "entities" or not {"id", "text"} <= set(options.select(dict.fromkeys(table.header))):
+        return (_record(origin, row, columns) for row, columns in _filled_rows(table))
+    parsed = (_Parsed(row, columns, options.select(columns)) for row, columns in _filled_rows(table))
+    return (record for _, group in groupby(parsed, _document_of) for record in _joined(origin, group, options))

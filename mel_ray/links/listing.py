@@ -5,6 +5,8 @@ from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,13 +116,13 @@ def list_records(records: Iterable[Record], options: ReadOptions, sample: Sample
     """Their documents are offered to the `sample`."""
     values, is_text, parse = array("q"), False, partial(parse_document, keep=options.keep)
     columns: set[str] = set()
-    for record in records:
-        unlabelled = record._replace(origin=record.origin._replace(label=_NO_LABEL))
-        parsed = parse_record(unlabelled, parse, options, columns)
-        values.extend((*_hashes(parsed), record.number, len(record.content)))
-        if sample is not None and isinstance(parsed, Document):
-            sample.add(parsed)
-        is_text = record.origin.layout == "text"
+    for origin, alike in groupby(records, attrgetter("origin")):
+        unlabelled, is_text = origin._replace(label=_NO_LABEL), origin.layout == "text"
+        for _, number, content, fault in alike:
+            parsed = parse_record(Record(unlabelled, number, content, fault), parse, options, columns)
+            values.extend((*_hashes(parsed), number, len(content)))
+            if sample is not None and isinstance(parsed, Document):
+                sample.add(parsed)
     return ListedRecords(np.frombuffer(values, np.int64).astype("<i8").view(RECORD), columns, is_text)
 
 

@@ -24,6 +24,7 @@ _FIELDS = {
 _NAMES_COLUMN = re.compile(r"names?([._:])(([a-z]{2,3})(?:[-_][a-z]{2,4})?)")
 # Indonesian and Sardinian, but hardly ever in a table's header.
 _NO_LANGUAGES = ("name_id", "name_src")
+_REMEMBERED_HEADERS = 256
 
 
 @lru_cache(maxsize=4096)
@@ -48,6 +49,13 @@ def names_file(scope: str, file: str) -> bool:
 def _for_file(columns: Mapping[str, str], file: str) -> dict[str, str]:
     scoped = sorted((key.rpartition(":"), column) for key, column in columns.items())
     return {field: column for (scope, _, field), column in scoped if not scope or names_file(scope, file)}
+
+
+class _Selection(NamedTuple):
+    """The user's column for each key that is read."""
+
+    fields: dict[str, str]
+    further: dict[str, str]
 
 
 class ColumnUse(NamedTuple):
@@ -76,8 +84,12 @@ class ReadOptions:
     def kept_keys(self) -> frozenset[str]:
         return frozenset(map(header_key, self.keep))
 
+    @cached_property
+    def _differs_by_file(self) -> bool:
+        return any(":" in key for key in (*self.columns, *self.remembered))
+
     def of_file(self, file: str) -> "ReadOptions":
-        if not any(":" in key for key in (*self.columns, *self.remembered)):
+        if not self._differs_by_file:
             return self
         return replace(self, columns=_for_file(self.columns, file), remembered=_for_file(self.remembered, file))
 
@@ -91,21 +103,37 @@ class ReadOptions:
             return key in _FIELDS["entities"] or bool(language_of_names(key))
         return key in _FIELDS["documents"] or (self.labelled and key in ("entity", *EXCERPT_COLUMNS))
 
-    def select(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        """The values that the job reads, under our fields' names and the kept columns' keys."""
-        values = {header_key(column): value for column, value in record.items()}
-        mapping = self.mapping(values)
+    def _selection(self, columns: tuple[str, ...]) -> _Selection:
+        by_key = {header_key(column): column for column in columns}
+        mapping = self.mapping(by_key)
         taken = {*mapping, *mapping.values()}
         fields = {
-            key: value
-            for key, value in values.items()
+            key: column
+            for key, column in by_key.items()
             if (key in self.kept_keys and key not in mapping) or (key not in taken and self._is_field(key))
         }
-        if self.kind == "entities":
-            # Documents may have the column that is read as the id, such as a product code.
-            further = [key for key in values if key not in fields and (key not in taken or key == mapping.get("id"))]
-            fields |= {FURTHER: {key: values[key] for key in further}} if further else {}
-        return fields | {ours: values[key] for ours, key in mapping.items() if key in values}
+        # Documents may have the column that is read as the id, such as a product code.
+        further = {
+            key: column
+            for key, column in by_key.items()
+            if self.kind == "entities" and key not in fields and (key not in taken or key == mapping.get("id"))
+        }
+        return _Selection(fields | {ours: by_key[key] for ours, key in mapping.items() if key in by_key}, further)
+
+    @cached_property
+    def _selections(self) -> dict[tuple[str, ...], _Selection]:
+        return {}
+
+    def select(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        """The values that the job reads, under our fields' names and the kept columns' keys."""
+        if (selection := self._selections.get(columns := tuple(record))) is None:
+            selection = self._selection(columns)
+            if len(self._selections) < _REMEMBERED_HEADERS:
+                self._selections[columns] = selection
+        fields = {key: record[column] for key, column in selection.fields.items()}
+        if selection.further:
+            fields[FURTHER] = {key: record[column] for key, column in selection.further.items()}
+        return fields
 
     def use_of(self, columns: Iterable[str]) -> ColumnUse:
         named = {column: column for column in sorted(columns) if column.strip()}

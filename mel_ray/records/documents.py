@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mel_ray.errors import BadRecordError
@@ -17,6 +18,7 @@ MAX_DOCUMENT_CHARACTERS = 10_000_000
 OWN_CELLS = "\0cells"
 """In a mention from a table: the cells of its row that differ from its document's first row."""
 MENTION_FIELDS = frozenset({"mention", "text", "surface", "start", "end", "type", *OFFSET_COLUMNS.values()})
+_LOCATING_FIELDS = frozenset({"text", "mentions", "ents"})
 _MAX_SPACES = 1000
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _OTHER_UNITS = {"UTF-16 units": ("utf-16-le", 2), "UTF-8 bytes": ("utf-8", 1)}
@@ -85,6 +87,7 @@ def with_mentions(
     ]
 
 
+@lru_cache(1024)
 def primary_language(code: str) -> str | None:
     return re.split(r"[-_]", code.strip().lower())[0] or None
 
@@ -230,19 +233,18 @@ def _excerpt(fields: Mapping[str, Any]) -> Document:
     )
 
 
-def parse_document(fields: dict[str, Any], keep: Sequence[str] = (), labelled: bool = False) -> Document:
-    """Gold labels are read only if `labelled`, so that linking cannot see them."""
-    if labelled and is_excerpt(fields):
-        return _excerpt(fields)
-    document_id = as_text(fields.get("id"), "`id`").strip()
-    if not document_id:
-        raise BadRecordError("it has no `id` (if your column has another name, use --column id=YOURS)")
-    if "text" not in fields and "mention" not in fields:
-        raise BadRecordError("it has no `text` (if your column has another name, use --column text=YOURS)")
-    key = "text" if _has_text(fields) or "mention" not in fields else "mention"
-    text = as_text(fields[key], f"`{key}`")
-    if len(text) > MAX_DOCUMENT_CHARACTERS:
-        raise BadRecordError(f"its text has {len(text):,} characters; the limit is {MAX_DOCUMENT_CHARACTERS:,}")
+def _mention(span: Span, fields: Mapping[str, Any], labelled: bool) -> Mention:
+    label = as_text(fields.get("entity"), "`entity`").strip() if labelled else ""
+    return Mention(*span, as_text(fields.get("type"), "`type`").strip(), label or None)
+
+
+def _located(
+    text: str, fields: dict[str, Any], keep: Sequence[str], labelled: bool
+) -> tuple[list[Mention] | None, dict[Span, dict[str, str | None]]]:
+    """The mentions, and the kept cells of those that have their own."""
+    if _LOCATING_FIELDS.isdisjoint(fields):  # A bare cell is its own mention.
+        span = len(text) - len(text.lstrip()), len(text.rstrip())
+        return [_mention(span, fields, labelled)] if span[1] else [], {}
     listed = _listed_mentions(fields)
     if listed and not text.strip():
         raise BadRecordError("it has mentions, but its `text` is blank")
@@ -253,14 +255,29 @@ def parse_document(fields: dict[str, Any], keep: Sequence[str] = (), labelled: b
         if keep and isinstance(cells := mention.fields.get(OWN_CELLS), dict) and span not in by_span:
             kept_by_span[span] = _kept(fields | cells, keep)
         if span not in by_span or by_span[span].entity is None:
-            label = as_text(mention.fields.get("entity"), "`entity`").strip() if labelled else ""
-            by_span[span] = Mention(*span, as_text(mention.fields.get("type"), "`type`").strip(), label or None)
-    mentions = None if listed is None and text.strip() else [by_span[span] for span in sorted(by_span)]
+            by_span[span] = _mention(span, mention.fields, labelled)
+    return None if listed is None and text.strip() else [by_span[span] for span in sorted(by_span)], kept_by_span
+
+
+def parse_document(fields: dict[str, Any], keep: Sequence[str] = (), labelled: bool = False) -> Document:
+    """Gold labels are read only if `labelled`, so that linking cannot see them."""
+    if labelled and is_excerpt(fields):
+        return _excerpt(fields)
+    document_id = as_text(fields.get("id"), "`id`").strip()
+    if not document_id:
+        raise BadRecordError("it has no `id` (if your column has another name, use --column id=YOURS)")
+    if "text" not in fields and "mention" not in fields:
+        raise BadRecordError("it has no `text` (if your column has another name, use --column text=YOURS)")
+    key = "text" if "mention" not in fields or _has_text(fields) else "mention"
+    text = as_text(fields[key], f"`{key}`")
+    if len(text) > MAX_DOCUMENT_CHARACTERS:
+        raise BadRecordError(f"its text has {len(text):,} characters; the limit is {MAX_DOCUMENT_CHARACTERS:,}")
+    mentions, kept_by_span = _located(text, fields, keep, labelled)
     return Document(
         id=document_id,
         text=text,
         lang=primary_language(as_text(fields.get("lang"), "`lang`")),
         mentions=mentions,
-        kept=_kept(fields, keep),
+        kept=_kept(fields, keep) if keep else {},
         kept_by_span=kept_by_span,
     )

@@ -1,6 +1,7 @@
 """Field names and scalar values, as every kind of record reads them."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 from mel_ray.errors import BadRecordError
@@ -8,6 +9,7 @@ from mel_ray.errors import BadRecordError
 NIL = "NIL"
 
 
+@lru_cache(4096)
 def header_key(name: str) -> str:
     return "_".join(name.casefold().split())
 
@@ -18,6 +20,8 @@ def is_missing(value: Any) -> bool:
 
 def as_text(value: Any, what: str) -> str:
     """A scalar as the text that the user wrote; empty if it is missing."""
+    if type(value) is str and value.isascii():  # The usual case needs no check.
+        return value
     if is_missing(value):
         return ""
     if isinstance(value, list | dict):
