@@ -42,6 +42,7 @@ from mel_ray.ranking.passes import (
     with_contexts,
 )
 from mel_ray.ranking.ranker import Network, Ranker
+from mel_ray.ranking.repeats import KnownLinks
 from mel_ray.ranking.same_as import merged
 from mel_ray.ranking.survey import Survey
 from mel_ray.ranking.surveying import Ranked, column_weights, survey_of
@@ -49,7 +50,6 @@ from mel_ray.records.batches import mention_batches
 from mel_ray.records.columns import ReadOptions
 from mel_ray.records.compared import compared_columns
 from mel_ray.records.documents import Document, Mention, parse_document, with_mentions
-from mel_ray.records.links import link_schema
 from mel_ray.records.sample import Sample
 from mel_ray.review.override_files import read_overrides
 from mel_ray.review.overrides import Overrides
@@ -175,12 +175,18 @@ class Linker:
         fields = {"id": "text", "text": text, "lang": lang, "mentions": mentions}
         return self.link_documents([parse_document(fields, self.options.keep)])
 
-    def link_documents(self, documents: Sequence[Document], survey: Survey | None = None) -> pa.Table:
+    def link_documents(
+        self, documents: Sequence[Document], survey: Survey | None = None, known: KnownLinks | None = None
+    ) -> pa.Table:
+        """`known` carries the links of repeated documents from one call to the next."""
         survey = survey or self.surveyed or Survey.blank(self.ranker, self.options.nil_rate)
-        batches = mention_batches(self.detect(documents))
-        tables = [self.rank(self.candidates(batch, self.priors, survey.weights.compared), survey) for batch in batches]
-        return (
-            self.overrides.applied(pa.concat_tables(tables)) if tables else link_schema(self.options.keep).empty_table()
+        compared = survey.weights.compared
+
+        def rank(new: list[Document]) -> list[pa.Table]:
+            return [self.rank(self.candidates(batch, self.priors, compared), survey) for batch in mention_batches(new)]
+
+        return self.overrides.applied(
+            (known or KnownLinks()).of(self.detect(documents), rank, compared, self.options.keep)
         )
 
     def detect(self, documents: Sequence[Document]) -> list[Document]:
@@ -244,7 +250,7 @@ class Linker:
         if candidates.values:
             with self.timer("compare columns"):
                 probabilities = survey.weights.applied(candidates, probabilities, survey.stated_nil_factor)
-        return link_rows(candidates, probabilities, options.top_k, options.keep)
+        return link_rows(candidates, probabilities, options.top_k)
 
 
 @cached(LRUCache(1), key=lambda state: (state, get_ident()), lock=Lock())

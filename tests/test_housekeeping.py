@@ -149,9 +149,9 @@ def test_a_file_that_grows_meanwhile_is_not_finished(link, corpus, out, places, 
     name, link_documents = places[1]["name"], Linker.link_documents
     (file := corpus / "a.csv").write_text(f"mention\n{places[0]['name']}\n{name[:4]}")
 
-    def while_it_is_written(linker, documents):
+    def while_it_is_written(linker, documents, **options):
         file.write_text(file.read_text() + name[4:])
-        return link_documents(linker, documents)
+        return link_documents(linker, documents, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(Linker, "link_documents", while_it_is_written)

@@ -16,7 +16,7 @@ import pytest
 
 from mel_ray import Linker
 from mel_ray.distributed.resources import GIB, Plan
-from mel_ray.jobs import listing
+from mel_ray.jobs import listing, pace
 from mel_ray.links.parts import SURVEY
 from tests import samples
 from tests.samples import answers, made_up_documents, read_lines, rows, write_lines
@@ -238,3 +238,16 @@ def test_workers_list_large_inputs_as_one_process_does(cli, tmp_path, places, pl
     assert stamps(tmp_path / "here").keys() == stamps(tmp_path / "shared").keys()
     assert rows(tmp_path / "here") == rows(tmp_path / "shared")
     assert len({(tmp_path / out / SURVEY).read_text() for out in ("here", "shared")}) == 1
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_a_job_that_proves_slow_hands_its_rest_to_workers(cli, tmp_path, places, places_index, monkeypatch):
+    file = write_lines(tmp_path / "in.jsonl", made_up_documents(places, 100))
+    command = ["link", file, "--index", places_index, "--set", "part_kib=4", "--out"]
+    assert "worker(s)" not in cli(*command, tmp_path / "here").err
+    for name in ("_WORTHWHILE_SECONDS", "_SECONDS_TO_JUDGE", "_WORTHWHILE_BYTES"):
+        monkeypatch.setattr(pace, name, 0)
+    ran = cli(*command, tmp_path / "handed")
+    assert "worker(s)" in ran.err and f"Linked {len(rows(tmp_path / 'here')):,} mentions" in ran.out
+    assert stamps(tmp_path / "here").keys() == stamps(tmp_path / "handed").keys()
+    assert answers(tmp_path / "here") == answers(tmp_path / "handed")

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pytest
 
 from mel_ray import Linker, MelRayError
+from mel_ray.ranking import repeats
+from mel_ray.records.documents import parse_document
 from tests import samples
 from tests.conftest import build_index
 from tests.samples import EXAMPLES, answers, document, read_lines, rows
@@ -224,10 +226,41 @@ def test_only_names_that_the_index_does_not_settle_are_encoded(tmp_path, tiny_mo
         {"id": "1", "name": "Vienna (city)", "names": {"ru": ["Вена"], "pl": ["Wiedeń"]}, "popularity": 9},
         {"id": "2", "name": "Vienna", "aliases": ["Little Harbour"]},
         {"id": "3", "name": "Kama", "aliases": ["Little Harbour"]},
+        {"id": "4", "name": "Austin, Texas"},
     ]
     linker, encoded = Linker.load(build_index(tmp_path, entities, tiny_model, shards=2)), []
     encode = linker.encoder.names
     monkeypatch.setattr(linker.encoder, "names", lambda names: encoded.extend(filter(None, names)) or encode(names))
-    links = linker.link([{"mention": name} for name in ("VIENNA", "Wiedeń", "Kama", "Вена", "Little Harbour", "Oslo")])
-    assert encoded == ["Вена", "Little Harbour", "Oslo"]
+    links = linker.link(
+        [{"mention": name} for name in ("VIENNA", "Wiedeń", "Kama", "Вена", "Little Harbour", "Austin")]
+    )
+    assert encoded == ["Вена", "Little Harbour", "Austin"]
     assert links["entity_id"].to_pylist()[1:3] == ["1", "3"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_equal_documents_are_ranked_once_and_keep_their_own_ids_and_cells(places_index, places, monkeypatch, seed):
+    rng, linker, known = random.Random(seed), Linker.load(places_index, keep=["order"]), repeats.KnownLinks()
+    a, b = (place["name"] for place in rng.sample(places, 2))
+    kinds = [
+        *({"mention": cell} for cell in (a, b, f" {a}", "")),
+        {"mention": a, "type": "PER"},
+        {"mention": a, "lang": "de"},
+        document(f"{a} and {b}", a),
+        document(f"{a} and {b}", a, b),
+    ]
+    drawn = [*kinds, *rng.choices(kinds, k=40)]
+    documents = [parse_document(kind | {"id": n, "order": -n}, ["order"]) for n, kind in enumerate(drawn)]
+    singly = {n: linker.link_documents([one]).to_pylist() for n, one in enumerate(documents)}
+    ranked, candidates = [], linker.candidates
+    monkeypatch.setattr(linker, "candidates", lambda batch, *rest: ranked.extend(batch) or candidates(batch, *rest))
+    for most_rows in (100, 100, 0):
+        assert len(ranked) <= len(kinds) - 1
+        monkeypatch.setattr(repeats, "_MAX_ROWS", most_rows)
+        chosen = rng.sample(range(len(documents)), 30)
+        links = linker.link_documents([documents[n] for n in chosen], known=known).to_pylist()
+        for found, expected in zip(links, (row for n in chosen for row in singly[n]), strict=True):
+            scores = dict.fromkeys(("confidence", "nil_score", "candidates"))
+            assert found | scores == expected | scores
+            assert found["confidence"] == pytest.approx(expected["confidence"], abs=0.01)
+    assert len(ranked) > len(kinds) - 1

@@ -96,7 +96,10 @@ class Shortlists:
         first, second = hits.entities.T
         names = self._index.rows_of(first, ["name"])["name"].fill_null("").to_pylist()
         same = [readable_name(unqualified(name)) == one.text for name, one in zip(names, surfaces, strict=True)]
-        telling = [len(surface.roman) >= _TELLING_LETTERS for surface in surfaces]
+        # "Austin" matches "Austin, Texas", whose vector is not that of "Austin".
+        telling = [
+            len(one.roman) >= _TELLING_LETTERS and ", " not in name for name, one in zip(names, surfaces, strict=True)
+        ]
         return np.where((second < 0) & telling | same, first, -1)
 
     def _name_vectors(self, surfaces: Sequence[Surface]) -> Vectors:

@@ -103,22 +103,17 @@ def of_link(settings: LinkSettings, summary: "LinkSummary") -> None:
         f"{out} holds {totals['mentions']:,} mentions, {totals['nil']:,} of them NIL. Documents: {totals['read']:,} "
         f"read = {totals['linked']:,} linked + {totals['empty']:,} empty + {totals['rejected']:,} rejected."
     )
-    notes = {
-        f"{changes['moved']:,} file(s) have moved, and keep their links.": changes["moved"],
-        f"{changes['changed']:,} file(s) have changed. Their links are now those of their present records.": changes[
-            "changed"
-        ],
-        f"{summary.overrides:,} override(s) hold. Their rows are marked `overridden`.": summary.overrides,
-        f"Deleted the links of {summary.dropped}.": summary.dropped,
-        f"{totals['repeated_ids']:,} document id(s) occur twice or more. Each such document is linked.": totals[
-            "repeated_ids"
-        ],
-        f"{totals['outdated']:,} links are from before an update or an override, and their files are gone.": totals[
-            "outdated"
-        ],
-    }
-    for note in filter(notes.get, notes):
-        echo(note)
+    notes = (
+        (changes["moved"], "{:,} file(s) have moved, and keep their links."),
+        (changes["changed"], "{:,} file(s) have changed. Their links are now those of their present records."),
+        (summary.overrides, "{:,} override(s) hold. Their rows are marked `overridden`."),
+        (summary.dropped, "Deleted the links of {}."),
+        (totals["repeated_ids"], "{:,} document id(s) occur twice or more. Each such document is linked."),
+        (totals["outdated"], "{:,} links are from before an update or an override, and their files are gone."),
+    )
+    for value, note in notes:
+        if value:
+            echo(note.format(value))
     _warn_of_poor_matches(totals, settings.nil_rate)
     of_columns("the documents", summary.columns)
     if settings.kb:

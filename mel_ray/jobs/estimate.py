@@ -23,9 +23,10 @@ from mel_ray.io.raw import Record, parse_records
 from mel_ray.io.readers import read_records
 from mel_ray.io.scans import InputFiles
 from mel_ray.io.writers import write_records
-from mel_ray.jobs.executor import locally, small_job_bytes
+from mel_ray.jobs.executor import locally
 from mel_ray.jobs.index import run_index
 from mel_ray.jobs.link import LinkJob
+from mel_ray.jobs.pace import gains_from_workers
 from mel_ray.linker import Linker
 from mel_ray.process import use_threads
 from mel_ray.records.columns import ReadOptions
@@ -122,7 +123,7 @@ def estimate(settings: LinkSettings, workers: int, threads: int) -> Estimate:
         linker.link_text("Kernels load when Paris is first linked.")
         links, seconds = _timed(linker, drawn.records, options)
     process, cores, mentions = psutil.Process(), workers * threads, len(links) * drawn.scale
-    on_ray = settings.asks_for_workers or drawn.total_bytes >= small_job_bytes(linker.encoder is not None)
+    on_ray = settings.asks_for_workers or gains_from_workers(drawn.total_bytes, seconds * drawn.scale)
     surveyed = settings.survey * min(MENTIONS, mentions) / max(len(links), 1)
     start = time.time() - process.create_time() - seconds + on_ray * _RAY_SECONDS
     each = process.memory_full_info().uss
@@ -132,6 +133,6 @@ def estimate(settings: LinkSettings, workers: int, threads: int) -> Estimate:
         mentions=mentions,
         index_seconds=index_seconds / cores,
         seconds=start + seconds * surveyed + (index_seconds + seconds * drawn.scale) / (cores if on_ray else 1),
-        memory=each + on_ray * (_RAY_BYTES + workers * each) + sum(index.shard_bytes()) * index_scale,
+        memory=each + on_ray * (_RAY_BYTES + workers * each) + index.total_bytes * index_scale,
         output=_parquet_bytes(links) * drawn.scale,
     )

@@ -15,9 +15,10 @@ from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.files import find_files
 from mel_ray.io.scans import InputFiles
-from mel_ray.jobs.executor import ChooseExecutor, Executor, locally, small_job_bytes
+from mel_ray.jobs.executor import ChooseExecutor, Executor, LocalExecutor, locally
 from mel_ray.jobs.index import IndexBuild
 from mel_ray.jobs.listing import list_inputs
+from mel_ray.jobs.pace import LARGE_BYTES, Pace
 from mel_ray.jobs.part_linker import PartLinker
 from mel_ray.linker import Linker
 from mel_ray.links import version_1
@@ -27,7 +28,7 @@ from mel_ray.links.listing import ListedFile, stamp_of
 from mel_ray.links.manifest import LinksManifest
 from mel_ray.links.parts import Part, read_parts, rejects_file, totals_of
 from mel_ray.links.plan import LinkPlan, Planner
-from mel_ray.links.tasks import default_part_bytes, read_task
+from mel_ray.links.tasks import default_part_bytes, read_task, tasks_of
 from mel_ray.progress import Meter
 from mel_ray.ranking.column_weights import ColumnWeights
 from mel_ray.ranking.survey import MIN_MENTIONS, Survey
@@ -35,7 +36,7 @@ from mel_ray.records.columns import ColumnUse, ReadOptions
 from mel_ray.records.compared import compared_columns
 from mel_ray.records.sample import Sample
 from mel_ray.review.override_files import read_overrides
-from mel_ray.settings import NO_ENCODER, LinkOptions, LinkSettings
+from mel_ray.settings import LinkOptions, LinkSettings
 from mel_ray.storage.location import Location, for_each, printable, total_size
 from mel_ray.storage.locks import only_writer
 from mel_ray.storage.manifests import JOB, is_finished, read_json, write_json
@@ -128,19 +129,25 @@ class LinkJob:
     def _link(
         self, folder: LinkFolder, index: IndexVersion, plan: LinkPlan, small: bool, survey: Survey | None, nils: int
     ) -> Iterator[tuple[Part, int]]:
-        (executor, worker), overrides, meter = self._worker(small, index), self._overrides, Meter("mentions linked")
-        self._workers.clear()
+        overrides, left = self._overrides, {part.name: part for task in plan.tasks for part in task}
         if overrides.decisions:
             folder.overrides_file(overrides.fingerprint).write_bytes(overrides.to_json())
 
-        def load() -> PartLinker:
-            worker.linker.surveyed, worker.linker.overrides = survey, overrides
-            return PartLinker(worker.linker, folder, min(_ENCODED_NILS / max(nils, 1), 1))
+        def link_rest(executor: Executor, worker: _Worker) -> Iterator[tuple[Part, int]]:
+            def load() -> PartLinker:
+                worker.linker.surveyed, worker.linker.overrides = survey, overrides
+                return PartLinker(worker.linker, folder, min(_ENCODED_NILS / max(nils, 1), 1))
 
-        read = partial(read_task, options=folder.read_options)
-        for part, mentions in executor.map_with_model(plan.tasks, load, read=read, calls=sum(map(len, plan.tasks))):
-            meter.add(mentions)
+            read = partial(read_task, options=folder.read_options)
+            return executor.map_with_model(tasks_of(list(left.values())), load, read=read, calls=len(left))
+
+        executor, worker = self._worker(small, index)
+        linked, pace = link_rest(executor, worker), Pace(plan.size)
+        for part, mentions in linked:
             yield part, mentions
+            if isinstance(executor, LocalExecutor) and pace.is_too_slow_after(left.pop(part.name).size):
+                yield from link_rest(*self._worker(False, index))
+                return
 
     def _prepare(self) -> tuple[LinkFolder, IndexVersion, bool]:
         """The folder, its index, and whether its links can be kept. Nothing is deleted yet."""
@@ -178,7 +185,7 @@ class LinkJob:
             if dropped:
                 log.warning("Deleting the links of %s.", dropped)
             folder.clear()
-        small = plan.size < small_job_bytes(index.manifest.encoder != NO_ENCODER)
+        small = plan.size < LARGE_BYTES
         if sample is not None:
             self._survey(folder, index, sample, small)
         survey, new_mentions = Survey.read(folder.survey_file) if folder.survey_file.exists() else None, 0
@@ -191,8 +198,11 @@ class LinkJob:
             manifest = LinksManifest.read(self.out)
         else:
             parts = folder.begin(plan.ledger, parts)
-            done = list(self._link(folder, index, plan, small, survey, totals_of(parts)["nil"])) if plan.tasks else []
-            fresh, new_mentions = [part for part, _ in done], sum(mentions for _, mentions in done)
+            fresh, meter, nils = [], Meter("mentions linked"), totals_of(parts)["nil"]
+            for part, mentions in self._link(folder, index, plan, small, survey, nils) if plan.tasks else ():
+                fresh.append(part)
+                meter.add(mentions)
+                new_mentions += mentions
             stamps = {item.file: item.stamp for item in plan.wanted()}
             now = dict(zip(stamps, for_each(stamp_of, list(stamps)), strict=True))
             if changing := changing + [file for file in stamps if now[file] != stamps[file]]:

@@ -15,6 +15,7 @@ from mel_ray.links.folder import LinkFolder
 from mel_ray.links.parts import Maker, Part, read_rows
 from mel_ray.links.tasks import Linked, PartRecords, link_part
 from mel_ray.ragged import offsets_of, ranges
+from mel_ray.ranking.repeats import KnownLinks
 from mel_ray.records.documents import Document
 from mel_ray.review.overrides import Overrides
 
@@ -26,6 +27,7 @@ class PartLinker:
     encoded_share: float
 
     def __post_init__(self) -> None:
+        self._known = KnownLinks()
         self._changes_since = cache(partial(Changes, self.linker, encoded_share=self.encoded_share))
         self._changed_overrides = cache(self._overrides_unlike)
 
@@ -36,7 +38,7 @@ class PartLinker:
 
     def _anew(self, documents: Sequence[Document]) -> Linked:
         documents = self.linker.detect(documents)
-        links = self.linker.link_documents(documents)
+        links = self.linker.link_documents(documents, known=self._known)
         rows = [len(document.mentions or ()) for document in documents]
         return Linked(links.select(self.folder.columns or links.column_names), rows, len(links))
 

@@ -26,9 +26,7 @@ class LinkPlan:
 
     @property
     def size(self) -> int:
-        """Of its records, in bytes. Of a part that is only brought up to date, few are linked."""
-        plans = (plan for task in self.tasks for plan in task)
-        return sum(item.segment.size // (10 if plan.made_by else 1) for plan in plans for item in plan.wanted)
+        return sum(plan.size for task in self.tasks for plan in task)
 
     def wanted(self) -> list[Wanted]:
         return [item for task in self.tasks for plan in task for item in plan.wanted]

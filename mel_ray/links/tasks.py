@@ -37,6 +37,11 @@ class PartPlan(NamedTuple):
     made_by: str = ""
     """If the part is there already."""
 
+    @property
+    def size(self) -> int:
+        """Of its records, in bytes. Of a part that is only brought up to date, few are linked."""
+        return sum(item.segment.size for item in self.wanted) // (10 if self.made_by else 1)
+
 
 Task = list[PartPlan]
 """Parts whose records one reader gets in one pass over their files."""

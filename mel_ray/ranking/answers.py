@@ -1,6 +1,5 @@
 """From probabilities to link rows."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from mel_ray.candidates.batch import Candidates
 from mel_ray.ragged import Floats, Ints, offsets_of
 from mel_ray.records.fields import NIL
-from mel_ray.records.links import CANDIDATE, link_schema
+from mel_ray.records.links import CANDIDATE, LINK_SCHEMA
 
 
 class Probabilities(NamedTuple):
@@ -26,7 +25,7 @@ def _winners(candidates: Candidates, wins: NDArray[np.bool_]) -> pa.Array:
     return pa.array(rows, mask=rows < 0)
 
 
-def link_rows(candidates: Candidates, probabilities: Probabilities, top_k: int, keep: Sequence[str]) -> pa.Table:
+def link_rows(candidates: Candidates, probabilities: Probabilities, top_k: int) -> pa.Table:
     mention_index, table = candidates.mention_index, candidates.table
     rank = candidates.ranks(probabilities.pairs)
     answers = _winners(candidates, (rank == 0) & (probabilities.pairs > probabilities.nil[mention_index]))
@@ -54,6 +53,5 @@ def link_rows(candidates: Candidates, probabilities: Probabilities, top_k: int, 
         ids.take(by_name),
         [mention.type or None for mention in candidates.mentions],
         np.zeros(len(located), bool),
-        *([document.kept_for(mention).get(column) for document, mention in located] for column in dict.fromkeys(keep)),
     ]
-    return pa.table(columns, schema=link_schema(keep))
+    return pa.table(columns, schema=LINK_SCHEMA)

@@ -52,7 +52,7 @@ def survey_of(
         # An estimated shift is for the ranker's scores; a stated rate must be met with the columns too.
         if weights.columns and nil_rate is not None:
             probabilities = weights.applied(candidates, probabilities, 1)
-        return link_rows(candidates, probabilities, 1, ())
+        return link_rows(candidates, probabilities, 1)
 
     links = pa.concat_tables(links_of(*batch[:2]) for batch in batches)
     mentions = SurveyedMentions.of(links, list(map(copies, links["doc_id"].to_pylist())))
