@@ -1,4 +1,4 @@
-"""The rates of indexing, of the default model and of training: python -m benchmarks.rates DATA"""
+"""The rates of indexing and of training: python -m benchmarks.rates DATA"""
 
 import time
 from itertools import islice
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from benchmarks.speed import indexing, linking
+from benchmarks.speed import indexing
 from benchmarks.training_runs import TARGETS, start_on_bible
 from mel_ray.process import use_threads
 from mel_ray.settings import FAST_MODEL, Recipe
@@ -33,11 +33,7 @@ def _indexing(space: Workspace) -> dict:
     return {encoder: cost | {"entities a second": entities / cost["seconds"]} for encoder, cost in costs.items()}
 
 
-_RATES = {
-    "index": _indexing,
-    "link with LaBSE": lambda space: linking(space, "labse"),
-    "training": _training,
-}
+_RATES = {"index": _indexing, "training": _training}
 
 
 def main(data: Path, work: Path = DEFAULT_WORK, only: list[str] | None = None) -> None:

@@ -92,11 +92,12 @@ def main(data: Path, work: Path = DEFAULT_WORK, peer: Path | None = None) -> Non
     """`peer` is the Python of an environment that has `entity-linkings`."""
     space = Workspace(data, work)
     entities, documents = sum(1 for _ in space.entities("wikidata")), space.documents("wikipedia", "*")
-    for encoder in ("minilm", "names"):
+    for encoder in ENCODERS:
         wikidata_index(space, encoder)  # First, so that the timed runs follow each other closely.
     runs = {
         "plain script, float32": lambda: {"rate": plain_script(documents, entities, torch.float32)},
         "link": lambda: linking(space, "minilm"),
+        "link, LaBSE": lambda: linking(space, "labse"),
         "link, names alone": lambda: linking(space, "names"),
     } | ({"entity-linkings": lambda: _peer(space, peer, entities)} if peer else {})
     if (best := choose_dtype(best_device(), "auto")) != torch.float32:
