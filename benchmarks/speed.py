@@ -1,6 +1,7 @@
 """The product beside the plain script and a peer: python -m benchmarks.speed DATA [--peer PYTHON]"""
 
 import json
+import os
 import random
 import tempfile
 import time
@@ -79,9 +80,9 @@ def wikidata_index(space: Workspace, encoder: str = "minilm") -> Path:
     return Path(space.index("wikidata", encoder).place.path)
 
 
-def linking(space: Workspace, encoder: str) -> dict:
+def linking(space: Workspace, encoder: str, *flags: object) -> dict:
     index, links = wikidata_index(space, encoder), space.work / "speed" / f"links-{encoder}"
-    cost = mel_ray("link", space.data / "wikipedia", "--index", index, "--out", links, "--overwrite")
+    cost = mel_ray("link", space.data / "wikipedia", "--index", index, "--out", links, "--overwrite", *flags)
     rows = pq.read_table(links, columns=["doc_id", "start", "end"]).to_pylist()
     wanted = sorted((doc.id, one.start, one.end) for doc in space.documents("wikipedia", "*") for one in doc.mentions)
     assert sorted(tuple(row.values()) for row in rows) == wanted, "Not every mention was linked exactly once."
@@ -97,6 +98,7 @@ def main(data: Path, work: Path = DEFAULT_WORK, peer: Path | None = None) -> Non
     runs = {
         "plain script, float32": lambda: {"rate": plain_script(documents, entities, torch.float32)},
         "link": lambda: linking(space, "minilm"),
+        "link, on Ray": lambda: linking(space, "minilm", "--workers", os.cpu_count()),
         "link, LaBSE": lambda: linking(space, "labse"),
         "link, names alone": lambda: linking(space, "names"),
     } | ({"entity-linkings": lambda: _peer(space, peer, entities)} if peer else {})

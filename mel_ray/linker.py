@@ -57,10 +57,12 @@ from mel_ray.settings import LinkOptions, checked
 from mel_ray.storage.location import Location
 
 Place = str | os.PathLike[str]
+# Transformers cannot load two models at once.
+_LOADING = Lock()
 
 
 class Linker:
-    """Links without Ray, and gives the answers that `mel-ray link` gives. Use one for each thread."""
+    """Links without Ray, and gives the answers that `mel-ray link` gives."""
 
     def __init__(self, model: Model, index: ShardedIndex, options: LinkOptions, encoder: Encoder | None = None) -> None:
         """`encoder` stands in for the model's own."""
@@ -191,12 +193,17 @@ class Linker:
 
     def detect(self, documents: Sequence[Document]) -> list[Document]:
         """Finds the mentions of the documents that list none, and drops those that overrides call no mention."""
-        found = zip(documents, with_mentions(documents, self._find), strict=True)
-        return [self.overrides.with_decided_mentions(document, given.mentions is None) for given, document in found]
+        found = with_mentions(documents, self._find)
+        if not self.overrides.decisions:
+            return found
+        decided = self.overrides.with_decided_mentions
+        return [decided(document, given.mentions is None) for given, document in zip(documents, found, strict=True)]
 
     def _find(self, texts: Sequence[str]) -> list[list[Mention]]:
         with self.timer("detect"):
-            return self._detector(texts)
+            with _LOADING:
+                detector = self._detector
+            return detector(texts)
 
     @cached_property
     def _detector(self) -> FindMentions:

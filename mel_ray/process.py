@@ -32,8 +32,8 @@ def require_gpu() -> None:
 @contextmanager
 def without_gc() -> Iterator[None]:
     """For a short step that makes many small objects. Looking for cycles among them can take half of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

@@ -1,6 +1,7 @@
 """Progress as log lines, which read the same in a terminal and in a cluster job's log, and stage timers."""
 
 import logging
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -35,16 +36,17 @@ class StageTimer:
 
     def __init__(self) -> None:
         self.seconds: defaultdict[str, float] = defaultdict(float)
-        self._open: list[str] = []
+        self._open: defaultdict[int, list[str]] = defaultdict(list)
+        """By thread."""
 
     @contextmanager
     def __call__(self, stage: str) -> Iterator[None]:
-        started = time.perf_counter()
-        self._open.append(stage)
+        started, stages = time.perf_counter(), self._open[threading.get_ident()]
+        stages.append(stage)
         try:
             yield
         finally:
             spent = time.perf_counter() - started
-            self.seconds[self._open.pop()] += spent
-            if self._open:
-                self.seconds[self._open[-1]] -= spent
+            self.seconds[stages.pop()] += spent
+            if stages:
+                self.seconds[stages[-1]] -= spent

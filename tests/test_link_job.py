@@ -3,6 +3,7 @@
 import fcntl
 import gc
 import gzip
+import itertools
 import json
 import os
 import shutil
@@ -16,8 +17,11 @@ import pytest
 
 from mel_ray import Linker
 from mel_ray.distributed.resources import GIB, Plan
+from mel_ray.io import scans
 from mel_ray.jobs import listing, pace
+from mel_ray.jobs.threads import in_threads
 from mel_ray.links.parts import SURVEY
+from mel_ray.process import use_threads
 from tests import samples
 from tests.samples import answers, made_up_documents, read_lines, rows, write_lines
 
@@ -245,9 +249,32 @@ def test_a_job_that_proves_slow_hands_its_rest_to_workers(cli, tmp_path, places,
     file = write_lines(tmp_path / "in.jsonl", made_up_documents(places, 100))
     command = ["link", file, "--index", places_index, "--set", "part_kib=4", "--out"]
     assert "worker(s)" not in cli(*command, tmp_path / "here").err
-    for name in ("_WORTHWHILE_SECONDS", "_SECONDS_TO_JUDGE", "_WORTHWHILE_BYTES"):
-        monkeypatch.setattr(pace, name, 0)
+    for name in ("WORKERS_START_SECONDS", "_SECONDS_TO_JUDGE", "_WORTHWHILE_BYTES"):
+        monkeypatch.setattr(pace, name, -1e9)
     ran = cli(*command, tmp_path / "handed")
     assert "worker(s)" in ran.err and f"Linked {len(rows(tmp_path / 'here')):,} mentions" in ran.out
     assert stamps(tmp_path / "here").keys() == stamps(tmp_path / "handed").keys()
     assert answers(tmp_path / "here") == answers(tmp_path / "handed")
+
+
+@pytest.mark.parametrize("by_classifier", [False, True])
+def test_threads_index_and_link_as_one_thread_does(cli, tmp_path, tiny_model, monkeypatch, request, by_classifier):
+    request.addfinalizer(lambda: use_threads(1))
+    monkeypatch.setitem(scans._CHUNK_LIMITS, "entities", (20, 1 << 20))
+    kb = write_lines(tmp_path / "kb.jsonl", places := samples.made_up_places(200))
+    raw = [{"id": f"raw-{one['id']}", "text": one["text"]} for one in made_up_documents(places, 40, seed=1)]
+    file = write_lines(tmp_path / "in.jsonl", raw + made_up_documents(places, 60))
+    detector = ["--detector", samples.tiny_encoder(tmp_path / "tagger", ["O", "B-LOC"])] if by_classifier else []
+    command = ["link", file, "--kb", kb, "--model", tiny_model, "--no-survey", "--set", "part_kib=1", *detector]
+    for threads in (1, 3):
+        use_threads(threads)
+        cli(*command, "--set", "precision=float32", "--out", tmp_path / str(threads))
+    assert len(stamps(tmp_path / "3")) > 6 and stamps(tmp_path / "1").keys() == stamps(tmp_path / "3").keys()
+    assert answers(tmp_path / "1") == answers(tmp_path / "3") and gc.isenabled()
+
+
+def test_an_error_in_a_thread_ends_the_work_without_reading_all():
+    items, done = itertools.count(-5), []
+    with pytest.raises(ZeroDivisionError):
+        done.extend(in_threads(items, lambda: lambda number: 60 // number, 3))
+    assert done == [-12, -15, -20, -30, -60] and next(items) <= 6

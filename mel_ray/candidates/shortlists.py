@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -43,13 +44,16 @@ class Shortlists:
         self._index, self._name_model, self._encoder = index, name_model, encoder
         self._dense_k, self._timer = dense_k, timer
         self._cache: LRUCache[str, Shortlist] = LRUCache(_CACHED_SURFACES)
+        self._lock = Lock()
 
     def __call__(self, texts: Sequence[str]) -> list[Shortlist]:
-        known = {text: self._cache[text] for text in texts if text in self._cache}
+        with self._lock:
+            known = {text: self._cache[text] for text in texts if text in self._cache}
         if new := [text for text in dict.fromkeys(texts) if text not in known]:
             surfaces = surfaces_of(self._index, new)
             made = dict(zip(new, self._look_up(surfaces), strict=True))
-            self._cache.update(made)
+            with self._lock:
+                self._cache.update(made)
             known |= made
         return [known[text] for text in texts]
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 import torch
@@ -71,7 +72,7 @@ def decode(pieces: Pieces, tokens: Ints, labels: Sequence[str]) -> Iterator[tupl
 class TokenClassifier:
     def __init__(self, name: str, threshold: float) -> None:
         transformers, folder = quiet_transformers(), _files(name)
-        self._threshold = threshold
+        self._threshold, self._lock = threshold, Lock()
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, local_files_only=True, split_special_tokens=True
         )
@@ -87,11 +88,12 @@ class TokenClassifier:
     def _tagged_tokens(self, pieces: Pieces) -> tuple[Ints, Floats]:
         """Where each token ends, and its tags' probabilities in the window that has it nearest its middle."""
         starts = pieces.text_starts.tolist()
-        windows = self._tokenizer(
-            [pieces.text[start : end - 1] for start, end in pairwise(starts)],
-            truncation=True, max_length=self._window, stride=self._window // 8, return_overflowing_tokens=True,
-            return_offsets_mapping=True, padding=True, return_tensors="pt",
-        )  # fmt: skip
+        with self._lock:  # The tokenizer changes its own settings for a call.
+            windows = self._tokenizer(
+                [pieces.text[start : end - 1] for start, end in pairwise(starts)],
+                truncation=True, max_length=self._window, stride=self._window // 8, return_overflowing_tokens=True,
+                return_offsets_mapping=True, padding=True, return_tensors="pt",
+            )  # fmt: skip
         offsets = windows["offset_mapping"].numpy()
         masks, parts = windows["attention_mask"].split(_WINDOWS_AT_ONCE), []
         for ids, mask in zip(windows["input_ids"].split(_WINDOWS_AT_ONCE), masks, strict=True):

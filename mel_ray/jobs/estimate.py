@@ -26,7 +26,7 @@ from mel_ray.io.writers import write_records
 from mel_ray.jobs.executor import locally
 from mel_ray.jobs.index import run_index
 from mel_ray.jobs.link import LinkJob
-from mel_ray.jobs.pace import gains_from_workers
+from mel_ray.jobs.pace import WORKERS_START_SECONDS, gains_from_workers
 from mel_ray.linker import Linker
 from mel_ray.process import use_threads
 from mel_ray.records.columns import ReadOptions
@@ -38,7 +38,9 @@ from mel_ray.storage.location import Location, total_size
 
 _READ_BYTES, _SAMPLE_BYTES, _SAMPLE_RECORDS = 32 << 20, 96 << 10, 600
 _USUAL_COMPRESSION = 4
-_RAY_SECONDS, _RAY_BYTES = 20, 1 << 30
+_RAY_BYTES = 1 << 30
+# About as many as the threads of one process keep busy.
+_LOCAL_CORES = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,16 +125,17 @@ def estimate(settings: LinkSettings, workers: int, threads: int) -> Estimate:
         linker.link_text("Kernels load when Paris is first linked.")
         links, seconds = _timed(linker, drawn.records, options)
     process, cores, mentions = psutil.Process(), workers * threads, len(links) * drawn.scale
-    on_ray = settings.asks_for_workers or gains_from_workers(drawn.total_bytes, seconds * drawn.scale)
+    work, here = seconds * drawn.scale, min(cores, _LOCAL_CORES)
+    on_ray = settings.asks_for_workers or gains_from_workers(drawn.total_bytes, work / here, work)
     surveyed = settings.survey * min(MENTIONS, mentions) / max(len(links), 1)
-    start = time.time() - process.create_time() - seconds + on_ray * _RAY_SECONDS
+    start = time.time() - process.create_time() - seconds + on_ray * WORKERS_START_SECONDS
     each = process.memory_full_info().uss
     return Estimate(
         sampled_mentions=len(links),
         documents=len(drawn.records) * drawn.scale,
         mentions=mentions,
         index_seconds=index_seconds / cores,
-        seconds=start + seconds * surveyed + (index_seconds + seconds * drawn.scale) / (cores if on_ray else 1),
+        seconds=start + seconds * surveyed + (index_seconds + work) / (cores if on_ray else here),
         memory=each + on_ray * (_RAY_BYTES + workers * each) + index.total_bytes * index_scale,
         output=_parquet_bytes(links) * drawn.scale,
     )

@@ -6,11 +6,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import psutil
+import torch
 
+from mel_ray.hardware import best_device
 from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.raw import Record
 from mel_ray.io.scans import InputFiles, scan_here
+from mel_ray.jobs.threads import in_threads
 from mel_ray.settings import ShardMode
 from mel_ray.storage.location import total_size
 
@@ -67,6 +70,10 @@ def scan(executor: Executor, inputs: InputFiles, work: Callable[[list[Record]], 
     return executor.map(inputs.files, work, read=inputs.without_files().chunks_of)
 
 
+def _pieces(items: Sequence[Any], read: Read | None) -> Iterable[Any]:
+    return (piece for item in items for piece in read(item)) if read else items
+
+
 class LocalExecutor:
     workers = 1
     node_memory = psutil.virtual_memory().total
@@ -74,11 +81,14 @@ class LocalExecutor:
     def map(
         self, items: Sequence[Any], work: Callable[[Any], Result], *, read: Read | None = None, memory: float = 1
     ) -> Iterator[Result]:
-        return map(work, (piece for item in items for piece in read(item)) if read else items)
+        return map(work, _pieces(items, read))
 
     def map_with_model(
         self, items: Sequence[Any], load: Callable[[], Callable[[Any], Result]], *, read: Read | None = None, calls: int
     ) -> Iterator[Result]:
+        # With few calls, the threads do more good within each. FAISS on a GPU takes one thread alone.
+        if 1 < (threads := torch.get_num_threads()) <= calls // 2 and best_device().type == "cpu":
+            return in_threads(_pieces(items, read), load, threads)
         return self.map(items, load(), read=read)
 
     def serve(self, index: IndexVersion, mode: ShardMode) -> AbstractContextManager[Callable[[], ShardedIndex]]:

@@ -3,10 +3,11 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import takewhile
 from typing import Any
 
 from mel_ray.detection.choice import check_detector
@@ -15,7 +16,7 @@ from mel_ray.index.folder import IndexVersion
 from mel_ray.index.sharded import ShardedIndex
 from mel_ray.io.files import find_files
 from mel_ray.io.scans import InputFiles
-from mel_ray.jobs.executor import ChooseExecutor, Executor, LocalExecutor, locally
+from mel_ray.jobs.executor import ChooseExecutor, Executor, LocalExecutor, Read, locally
 from mel_ray.jobs.index import IndexBuild
 from mel_ray.jobs.listing import list_inputs
 from mel_ray.jobs.pace import LARGE_BYTES, Pace
@@ -28,7 +29,7 @@ from mel_ray.links.listing import ListedFile, stamp_of
 from mel_ray.links.manifest import LinksManifest
 from mel_ray.links.parts import Part, read_parts, rejects_file, totals_of
 from mel_ray.links.plan import LinkPlan, Planner
-from mel_ray.links.tasks import default_part_bytes, read_task, tasks_of
+from mel_ray.links.tasks import PartRecords, Task, default_part_bytes, read_task, tasks_of
 from mel_ray.progress import Meter
 from mel_ray.ranking.column_weights import ColumnWeights
 from mel_ray.ranking.survey import MIN_MENTIONS, Survey
@@ -133,21 +134,27 @@ class LinkJob:
         if overrides.decisions:
             folder.overrides_file(overrides.fingerprint).write_bytes(overrides.to_json())
 
-        def link_rest(executor: Executor, worker: _Worker) -> Iterator[tuple[Part, int]]:
+        def link_rest(executor: Executor, worker: _Worker, read: Read) -> Iterator[tuple[Part, int]]:
             def load() -> PartLinker:
                 worker.linker.surveyed, worker.linker.overrides = survey, overrides
                 return PartLinker(worker.linker, folder, min(_ENCODED_NILS / max(nils, 1), 1))
 
-            read = partial(read_task, options=folder.read_options)
             return executor.map_with_model(tasks_of(list(left.values())), load, read=read, calls=len(left))
 
-        executor, worker = self._worker(small, index)
-        linked, pace = link_rest(executor, worker), Pace(plan.size)
-        for part, mentions in linked:
-            yield part, mentions
-            if isinstance(executor, LocalExecutor) and pace.is_too_slow_after(left.pop(part.name).size):
-                yield from link_rest(*self._worker(False, index))
+        def read_while_quick(task: Task) -> Iterable[PartRecords]:
+            return () if pace.is_too_slow else takewhile(lambda _: not pace.is_too_slow, read_all(task))
+
+        read_all, (executor, worker) = partial(read_task, options=folder.read_options), self._worker(small, index)
+        if isinstance(executor, LocalExecutor):
+            worker.linker  # noqa: B018 - its loading is no part of the pace
+            pace = Pace(plan.size)
+            for part, mentions in link_rest(executor, worker, read_while_quick):
+                yield part, mentions
+                pace.add(left.pop(part.name).size)
+            if not (pace.is_too_slow and left):
                 return
+            executor, worker = self._worker(False, index)
+        yield from link_rest(executor, worker, read_all)
 
     def _prepare(self) -> tuple[LinkFolder, IndexVersion, bool]:
         """The folder, its index, and whether its links can be kept. Nothing is deleted yet."""

@@ -3,24 +3,31 @@
 Size alone cannot say: a megabyte of repeated cells takes a second, and one of raw text a minute.
 """
 
+import os
 import time
 
 LARGE_BYTES = 32 << 20
 """Of records. A larger job starts on workers."""
-# Workers take up to half a minute to start, and a few parts cannot be shared out.
-_WORTHWHILE_SECONDS, _WORTHWHILE_BYTES = 40, 512 << 10
-_SECONDS_TO_JUDGE = 2
+WORKERS_START_SECONDS = 25
+# A few parts cannot be shared out.
+_WORTHWHILE_BYTES = 512 << 10
+_SECONDS_TO_JUDGE = 5
 
 
-def gains_from_workers(size: float, seconds: float) -> bool:
-    """For records of that size, which one process would link in that time."""
-    return size >= LARGE_BYTES or (size >= _WORTHWHILE_BYTES and seconds >= _WORTHWHILE_SECONDS)
+def gains_from_workers(size: float, seconds: float, core_seconds: float) -> bool:
+    """For records of that size, which would take one process so long. Workers keep all cores busy."""
+    saved = seconds - core_seconds / (os.cpu_count() or 1)
+    return size >= LARGE_BYTES or (size >= _WORTHWHILE_BYTES and saved >= WORKERS_START_SECONDS)
 
 
 class Pace:
     def __init__(self, size: int) -> None:
-        self._left, self._done, self._started = size, 0, time.monotonic()
+        self._size, self._done, self.is_too_slow = size, 0, False
+        self._started = time.monotonic(), time.process_time()
 
-    def is_too_slow_after(self, size: int) -> bool:
-        self._left, self._done, seconds = self._left - size, self._done + size, time.monotonic() - self._started
-        return seconds >= _SECONDS_TO_JUDGE and gains_from_workers(self._left, seconds * self._left / self._done)
+    def add(self, size: int) -> None:
+        self._done += size
+        seconds, core_seconds = time.monotonic() - self._started[0], time.process_time() - self._started[1]
+        if seconds >= _SECONDS_TO_JUDGE:
+            times = (left := self._size - self._done) / self._done
+            self.is_too_slow |= gains_from_workers(left, seconds * times, core_seconds * times)

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from threading import Lock
+from threading import Condition
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache, cached
@@ -191,14 +191,14 @@ def load_encoders_with(load: Callable[[Path, Precision], Encoder]) -> None:
 
 
 # Keyed by content and not by path, since an index holds its own copy of the model that built it.
-@cached(LRUCache(2), key=lambda model, precision: (model.encoder_id, precision), lock=Lock())
+@cached(LRUCache(2), key=lambda model, precision: (model.encoder_id, precision), condition=Condition())
 def _loaded_encoder(model: Model, precision: Precision) -> Encoder:
     folder = model.encoder_files()
     assert folder is not None
     return _load_encoder(folder, precision)
 
 
-@cached(LRUCache(2), key=lambda model, exact: (model.name_model_id, exact), lock=Lock())
+@cached(LRUCache(2), key=lambda model, exact: (model.name_model_id, exact), condition=Condition())
 def _loaded_name_model(model: Model, exact: bool) -> NameModel:
     loaded, device = NameModel.load(model.name_model), best_device()
     if not exact and device.type == "cpu" and (library := best_library()):

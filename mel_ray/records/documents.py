@@ -37,7 +37,7 @@ class Mention(NamedTuple):
         return self.start, self.end
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Document:
     id: str
     text: str

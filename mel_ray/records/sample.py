@@ -45,13 +45,13 @@ class Sample:
         if document.mentions == []:
             return
         spans = [(*mention.span, mention.type) for mention in document.mentions or ()]
-        cells = self._cells(document.kept)
+        cells = self._cells(document.kept) if document.kept else {}
         about = (spans, document.lang, cells) if cells else (spans, document.lang)
-        if (key := text_hash(document.text, text_hash(ascii(about)))) <= self._highest_key:
+        if (key := text_hash(document.text, text_hash(ascii(about)))) in self._kept:
+            self._copies[key] += 1
+        elif key <= self._highest_key:
             by_span = {span: self._cells(own) for span, own in document.kept_by_span.items()}
-            self._keep(
-                key, self._kept.get(key) or _beginning(replace(document, kept=cells, kept_by_span=by_span), key), 1
-            )
+            self._keep(key, _beginning(replace(document, kept=cells, kept_by_span=by_span), key), 1)
 
     def _cells(self, kept: Mapping[str, str | None]) -> dict[str, str | None]:
         return {column: cell for column, cell in sorted(kept.items()) if cell and column in self._compared}

@@ -149,8 +149,6 @@ class Overrides:
         return [*added, *(mention for (start, end), mention in found.items() if not any(fixed[start:end]))]
 
     def with_decided_mentions(self, document: Document, detected: bool) -> Document:
-        if not self.decisions:
-            return document
         mentions = self._with_pinned(document) if detected else document.mentions or ()
         return replace(document, mentions=sorted(one for one in mentions if not self._is_ignored(document, one)))
 
