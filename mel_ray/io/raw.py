@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from mel_ray.errors import BadRecordError, MelRayError
-from mel_ray.process import without_gc
 from mel_ray.records.columns import FURTHER, ReadOptions
 from mel_ray.records.documents import MENTION_FIELDS
 from mel_ray.records.excerpts import is_excerpt
@@ -139,7 +138,6 @@ def parse_record(
         return _reject(record, str(error), fields)
 
 
-@without_gc()
 def parse_records(
     records: Iterable[Record],
     parse: Callable[[dict[str, Any]], Parsed],

@@ -13,6 +13,7 @@ from mel_ray.io.readers import read_records
 from mel_ray.links.ledger import Input, Segment
 from mel_ray.links.listing import Stamp, stamp_of
 from mel_ray.links.parts import Counts, segment_counts
+from mel_ray.process import without_gc
 from mel_ray.records.columns import ReadOptions
 from mel_ray.records.documents import Document, parse_document
 from mel_ray.storage.location import Location
@@ -124,7 +125,8 @@ def link_part(
 ) -> LinkedPart:
     """Only a bad record is a reject. Any error in linking fails the whole part, which a rerun then redoes."""
     parse = partial(parse_document, keep=options.keep)
-    parsed = {key: parse_records(records, parse, options) for key, records in part.segments.items()}
+    with without_gc():
+        parsed = {key: parse_records(records, parse, options) for key, records in part.segments.items()}
     linked = link([document for good, _ in parsed.values() for _, document in good])
     links, mentions = linked.links, iter(linked.rows)
     counts, first_row = {}, 0
