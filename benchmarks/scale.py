@@ -1,5 +1,6 @@
 """A million mentions, and the search of few and many shards: python -m benchmarks.scale DATA [--only NAME]"""
 
+import os
 import sys
 import timeit
 from collections.abc import Callable
@@ -42,7 +43,10 @@ def _repeated(space: Workspace, wanted: int) -> dict:
         for number, one in enumerate(islice(cycle(documents), count))
     )
     corpus = write_lines(folder / "corpus.jsonl", records)
-    cost = mel_ray("link", corpus, "--index", index, "--out", folder / "links", "--overwrite")
+    # On Ray at both sizes, so that they can be compared.
+    cost = mel_ray(
+        "link", corpus, "--index", index, "--out", folder / "links", "--overwrite", "--workers", os.cpu_count()
+    )
     return {"mentions": pq.read_table(folder / "links", columns=["start"]).num_rows} | cost._asdict()
 
 
