@@ -3,11 +3,10 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from itertools import takewhile
 from typing import Any
 
 from mel_ray.detection.choice import check_detector
@@ -29,7 +28,7 @@ from mel_ray.links.listing import ListedFile, stamp_of
 from mel_ray.links.manifest import LinksManifest
 from mel_ray.links.parts import Part, read_parts, rejects_file, totals_of
 from mel_ray.links.plan import LinkPlan, Planner
-from mel_ray.links.tasks import PartRecords, Task, default_part_bytes, read_task, tasks_of
+from mel_ray.links.tasks import default_part_bytes, read_task, tasks_of
 from mel_ray.progress import Meter
 from mel_ray.ranking.column_weights import ColumnWeights
 from mel_ray.ranking.survey import MIN_MENTIONS, Survey
@@ -141,14 +140,12 @@ class LinkJob:
 
             return executor.map_with_model(tasks_of(list(left.values())), load, read=read, calls=len(left))
 
-        def read_while_quick(task: Task) -> Iterable[PartRecords]:
-            return () if pace.is_too_slow else takewhile(lambda _: not pace.is_too_slow, read_all(task))
-
-        read_all, (executor, worker) = partial(read_task, options=folder.read_options), self._worker(small, index)
+        executor, worker = self._worker(small, index)
+        read_all = partial(read_task, options=folder.read_options)
         if isinstance(executor, LocalExecutor):
             worker.linker  # noqa: B018 - its loading is no part of the pace
             pace = Pace(plan.size)
-            for part, mentions in link_rest(executor, worker, read_while_quick):
+            for part, mentions in link_rest(executor, worker, lambda task: pace.while_quick(read_all(task))):
                 yield part, mentions
                 pace.add(left.pop(part.name).size)
             if not (pace.is_too_slow and left):

@@ -5,6 +5,11 @@ Size alone cannot say: a megabyte of repeated cells takes a second, and one of r
 
 import os
 import time
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 LARGE_BYTES = 32 << 20
 """Of records. A larger job starts on workers."""
@@ -31,3 +36,7 @@ class Pace:
         if seconds >= _SECONDS_TO_JUDGE:
             times = (left := self._size - self._done) / self._done
             self.is_too_slow |= gains_from_workers(left, seconds * times, core_seconds * times)
+
+    def while_quick(self, items: Iterator[Item]) -> Iterator[Item]:
+        """Once the job is too slow, no further file is opened."""
+        return iter(()) if self.is_too_slow else takewhile(lambda _: not self.is_too_slow, items)

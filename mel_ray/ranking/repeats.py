@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from mel_ray.ragged import ranges
+from mel_ray.ragged import offsets_of, ranges
 from mel_ray.records.documents import Document
 from mel_ray.records.links import LINK_SCHEMA, link_schema
 
@@ -39,9 +39,9 @@ class KnownLinks:
             self._links, self._first_rows = LINK_SCHEMA.empty_table(), {}
         keys = [_key(document, compared) for document in documents]
         new = {key: document for key, document in zip(keys, documents, strict=True) if key not in self._first_rows}
-        row, ranked = len(self._links), rank(list(new.values()))
-        for key, document in new.items():
-            self._first_rows[key], row = row, row + len(document.mentions or ())
+        ranked = rank(list(new.values()))
+        starts = len(self._links) + offsets_of([len(document.mentions or ()) for document in new.values()])
+        self._first_rows.update(zip(new, starts[:-1].tolist(), strict=True))
         self._links = pa.concat_tables([self._links, *ranked]).combine_chunks()
         firsts = np.array([self._first_rows[key] for key in keys], np.int64)
         counts = np.array([len(document.mentions or ()) for document in documents], np.int64)
